@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from provolve.domains.settings import DomainSettings
 from provolve.harness.tree import Harness
 from provolve.tasks.task import Task
-from provolve.trials.runner import Rig
 from provolve.trials.settings import AgentSettings
+
+if TYPE_CHECKING:
+    from provolve.trials.runner import Rig
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Domain(Protocol):
     def start(self, request: Request) -> Start:
         """Writes nothing into the project. An adapter that lies in one needs no `start`."""
 
-    def rig(self, site: Site, default: Rig) -> Rig:
+    def rig(self, site: Site, default: "Rig") -> "Rig":
         """`default` is what the project would use without a domain.
 
         The agent renders its trace as `Attempt.steps`, and passes facts to the grader as

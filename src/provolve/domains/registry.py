@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -13,7 +13,9 @@ from provolve.domains.settings import DomainSettings
 from provolve.errors import BadInput
 from provolve.tasks.splits import split_named
 from provolve.tasks.task import EVOLVE, Task
-from provolve.trials.runner import Rig
+
+if TYPE_CHECKING:  # every project imports this module, and the runner brings aiohttp
+    from provolve.trials.runner import Rig
 
 BUNDLED = {
     "coding": "provolve.domains.coding:Coding",
@@ -80,7 +82,7 @@ def start(
     return replace(made, tables={**made.tables, "domain": table})
 
 
-def rig(site: Site, default: Rig) -> Rig:
+def rig(site: Site, default: "Rig") -> "Rig":
     return load(site.settings.name, site.root).rig(site, default)
 
 
