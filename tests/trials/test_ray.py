@@ -27,3 +27,10 @@ def test_a_lost_node_changes_no_result(offline, tmp_path):
     assert said["ray"] == said["local"]
     assert [trial[3:] for trial in said["ray"]] == [[0, ""]] * 6 + [[1, ""]] * 6
     assert said["lost"] >= 2  # the dead node's share of the four that were running
+
+
+def test_the_built_in_agent_needs_no_cluster(tickets):
+    assert "Did you mean 'ray'" in tickets("run", "--executor", "rey", code=2).stderr
+    done = tickets("run", "--executor", "ray", "--budget-trials", 300, "--json")
+    assert done.stderr.count("its trials run here and not on ray") == 1
+    assert json.loads(done.stdout)["verdict"] == "improved"

@@ -1,5 +1,6 @@
 """Turns a project's files and a command's flags into what the engine takes."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -117,14 +118,16 @@ def rig(
     executor = options.executor or "local"
     if not config.agent.builtin:
         made = _sandboxed(made, project, baseline, executor)
+    elif executor != "local":
+        plugins.load("executor", executor, _EXECUTORS)  # refuses a misspelt one
     agent = made.agent
     if config.domain.name:
         site = Site(project.root, config.domain, config.agent, tasks, baseline, _secrets(project))
         made = registry.rig(site, made)
-    if executor != "local" and (config.agent.builtin or made.agent is not agent):
+    if executor != "local" and not config.agent.builtin and made.agent is not agent:
         raise BadInput(
-            f"The {executor} executor runs an agent's `command` or `entry`, and this project's "
-            "trials are neither. Raise --concurrency instead."
+            f"The {config.domain.name} domain starts its trials on this machine. Use "
+            "--executor local."
         )
     if made.grader is grading:
         grading.validate(tasks, bool(config.models.judge))
@@ -181,6 +184,9 @@ def setup(project: Project, options: Options | None = None, ref: str | None = No
 def resuming(project: Project, journal: Journal, options: Options) -> Setup:
     """A setup for `run`. A flag that is left out keeps its value from the run that this resumes."""
     given = setup(project, options)
+    if options.executor not in (None, "local") and project.config.agent.builtin:
+        here = "This agent only calls the model, so its trials run here and not on %s."
+        logging.getLogger(__name__).warning(here, options.executor)
     last = journal.last(None, Requested)
     if last and last.config == given.request.config:
         merged = Options.of(**last.options | given.request.options)
