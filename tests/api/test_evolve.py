@@ -203,8 +203,9 @@ def test_calls_through_model_are_metered(model, monkeypatch, form):
         ({"proposer": "llm"}, "needs a model"),
         (
             {"proposer": None, "grader": lambda task, output: 1, "tasks": [{"input": "A."}]},
-            "edits are examples",
+            "No evolve task has an expected answer",
         ),
+        ({"proposer": None, "policy": pv.Policy(evolve=("prompt.md",))}, "cannot work here"),
         ({"proposer": object()}, "has no name"),
         ({"proposer": None, "grader": len}, "must take"),
         ({"tasks": [{"input": f"Say {n}."} for n in range(30)]}, "Nothing can grade"),

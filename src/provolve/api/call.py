@@ -23,9 +23,7 @@ from provolve.harness.policy import Policy, exactly
 from provolve.harness.tree import Harness
 from provolve.memory.recall import with_memory
 from provolve.models.settings import ModelSettings
-from provolve.project.wiring import refuse_leaks
-from provolve.proposers.choose import choose
-from provolve.proposers.examples import ExamplesProposer
+from provolve.project import wiring
 from provolve.proposers.proposer import Proposer
 from provolve.search.settings import SearchSettings
 from provolve.tasks import importing
@@ -71,22 +69,11 @@ async def evolve_async(
     rows, grading = _tasks(tasks), Grading(function=grader)
     grading.validate(rows, bool(models.judge))
     rig = _rig(agent, grading, models, checked("concurrency", concurrency, Count), limits)
-    setup = Setup(
-        baseline,
-        rows,
-        with_memory(rig, baseline),
-        _proposer(proposer or search.proposer, models),
-        limits,
-        policy or _policy(baseline, whole=not isinstance(harness, str | os.PathLike)),
-        search,
-        blind=blind,
-    )
-    refuse_leaks(baseline, rows, setup.policy)
-    if isinstance(setup.proposer, ExamplesProposer) and not any(task.expected for task in rows):
-        raise BadInput(
-            "With no `search_model`, edits are examples, and no task has an `expected` answer to "
-            "make one of. Give `search_model`, or a `proposer` such as 'lessons'."
-        )
+    rules = policy or _policy(baseline, whole=not isinstance(harness, str | os.PathLike))
+    wiring.refuse_leaks(baseline, rows, rules)
+    proposer = _proposer(proposer or search.proposer, models, rows, rules)
+    rig = with_memory(rig, baseline)
+    setup = Setup(baseline, rows, rig, proposer, limits, rules, search, blind=blind)
     with journal_in(None if folder is None else Path(folder)) as journal:
         try:
             return Result.of(await loop.evolve(setup, journal, Watcher(on_event)), setup)
@@ -108,11 +95,11 @@ def _blocking(function: Callable[P, Coroutine[Any, Any, Result]]) -> Callable[P,
 evolve = _blocking(evolve_async)
 
 
-def _proposer(proposer: str | Proposer | None, models: ModelSettings) -> Proposer:
+def _proposer(
+    proposer: str | Proposer | None, models: ModelSettings, tasks: list[Task], rules: Policy
+) -> Proposer:
     if proposer is None or isinstance(proposer, str):
-        if proposer == "llm" and not models.search:
-            raise BadInput("The `llm` proposer needs a model. Give `search_model`.")
-        return choose(proposer or ("llm" if models.search else "examples"))
+        return wiring.proposer(proposer, models.search, tasks, rules)
     parts = ("name", "reads", "components", "propose")
     if missing := [part for part in parts if not hasattr(proposer, part)]:
         raise BadInput(f"The proposer has no {', '.join(missing)}. See provolve.Proposer.")

@@ -167,11 +167,13 @@ def setup(project: Project, options: Options | None = None, ref: str | None = No
         minutes=options.budget_minutes,
         rounds=options.rounds,
     )
+    model = config.models.search
+    prompts = project.root / config.proposer.prompts if config.proposer.prompts else None
     return Setup(
         baseline,
         tasks,
         rig(project, tasks, baseline, options),
-        _proposer(project, search.proposer, tasks),
+        proposer(search.proposer, model, tasks, config.harness, prompts, config.proposer.critic),
         budget,
         rules,
         search,
@@ -200,23 +202,28 @@ def over(table: T, **flags: object) -> T:
     return replace(table, **{key: value for key, value in flags.items() if value is not None})
 
 
-def _proposer(project: Project, name: str | None, tasks: Sequence[Task]) -> Proposer:
-    model, settings = project.config.models.search, project.config.proposer
-    if name == "llm" and not model:
-        raise BadInput(
-            "The `llm` proposer needs a model. Set `search` under [models] in provolve.toml."
-        )
-    prompts = project.root / settings.prompts if settings.prompts else None
+def proposer(
+    name: str | None,
+    model: str | None,
+    tasks: Sequence[Task],
+    rules: Policy,
+    prompts: Path | None = None,
+    critic: bool = False,
+) -> Proposer:
+    """The one named, or else `llm` with a search `model` and `examples` without."""
+    remedy = "`search` under [models] in provolve.toml, or `search_model` in Python."
     name = name or ("llm" if model else "examples")
+    if name == "llm" and not model:
+        raise BadInput(f"The `llm` proposer needs a model. Set {remedy}")
     if name == "examples":
         answered = any(task.expected for task in tasks if task.split == EVOLVE)
         unanswered = None if answered else "No evolve task has an expected answer."
-        if problem := unanswered or project.config.harness.refusal(layout.EXAMPLES):
+        if problem := unanswered or rules.refusal(layout.EXAMPLES):
             raise BadInput(
                 f"The `examples` proposer cannot work here. {problem} For the `llm` proposer, set "
-                "`search` under [models] in provolve.toml."
+                f"{remedy}"
             )
-    return choose(name, prompts, settings.critic)
+    return choose(name, prompts, critic)
 
 
 def refuse_leaks(baseline: Harness, tasks: Sequence[Task], rules: Policy) -> None:
