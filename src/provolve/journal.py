@@ -32,6 +32,7 @@ CREATE INDEX by_key ON events (run, key) WHERE key != '';
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_INSERT = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)"
 
 Event = TypeVar("Event", bound=Record, covariant=True)
 _encode = msgspec.json.Encoder().encode
@@ -51,6 +52,7 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._head = self.head()
+        self._unwritten: list[tuple[object, ...]] = []
 
     @classmethod
     @contextmanager
@@ -91,15 +93,18 @@ class Journal:
 
     def append(self, run: str, event: Record, key: str = "") -> None:
         """Stores an event before returning. `key` ties together the events of one paid step."""
-        row = (run, type(event).__name__, key, time.time(), _encode(event))
-        head = _link(self._head, *row)
+        self._add(run, event, key)
+        self._write()
+
+    async def share(self, run: str, event: Record, key: str) -> None:
+        """Like `append`, but concurrent callers share a transaction, which is the main cost."""
+        import asyncio  # slow to import, and views have no use for it
+
+        self._add(run, event, key)
         try:
-            self._database.execute(
-                "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*row, head)
-            )
-        except sqlite3.OperationalError as error:
-            raise _unwritable(error) from error
-        self._head = head
+            await asyncio.sleep(0)
+        finally:
+            self._write()
 
     def read(
         self, run: str | None, *kinds: type[Event], key: str | None = None, after: int = 0
@@ -130,6 +135,23 @@ class Journal:
             if head != stored:
                 raise GateFailed(f"The journal was altered at or just before event {seq}.")
         return count
+
+    def _add(self, run: str, event: Record, key: str) -> None:
+        row = (run, type(event).__name__, key, time.time(), _encode(event))
+        self._head = _link(self._head, *row)
+        self._unwritten.append((*row, self._head))
+
+    def _write(self) -> None:
+        """Rows that cannot be written wait for the next try, so the chain never has a gap."""
+        if not self._unwritten:
+            return
+        try:
+            with self._database as database:
+                database.execute("BEGIN")
+                database.executemany(_INSERT, self._unwritten)
+        except sqlite3.OperationalError as error:
+            raise _unwritable(error) from error
+        self._unwritten.clear()
 
     def _select(
         self,

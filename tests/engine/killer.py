@@ -11,8 +11,6 @@ import signal
 import sys
 from pathlib import Path
 
-import scipy.special  # noqa: F401
-
 from provolve.engine.bench import Watcher
 from provolve.engine.loop import evolve
 from provolve.harness.git import Repository
@@ -36,7 +34,7 @@ def die_after(steps):
 
         return call
 
-    Journal.append = watched(Journal.append)
+    Journal._write = watched(Journal._write)
     Repository.raw = watched(Repository.raw)
 
 

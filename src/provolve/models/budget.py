@@ -26,15 +26,19 @@ class Budget:
             return call
         if self._cap is not None:
             await self._room(usd, self._cap)
-        self._journal.append(self._run, Reserved(call, usd), key)
         self._held[call] = usd
+        try:
+            await self._journal.share(self._run, Reserved(call, usd), key)
+        except BaseException:
+            self.forfeit(call)
+            raise
         return call
 
-    def settle(self, key: str, event: Settled) -> None:
-        self._journal.append(self._run, event, key)
+    async def settle(self, key: str, event: Settled) -> None:
         self.spent += event.usage.usd
         self._held.pop(event.call, None)
         self._released.set()
+        await self._journal.share(self._run, event, key)
 
     def forfeit(self, call: str) -> None:
         """Counts an unsettled call at its reservation, as the journal does after a crash."""

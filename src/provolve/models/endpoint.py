@@ -160,11 +160,11 @@ class Endpoint:
             answer = await self._ask(request)
         except (Transient, BadInput, Outage) as error:
             if bound and not (isinstance(error, Transient) and error.billed):
-                self._budget.settle(key, Settled(call, Usage()))
+                await self._budget.settle(key, Settled(call, Usage()))
             raise
         else:
-            self._budget.settle(key, Settled(call, answer.usage, digest, answer.completion))
             self._surplus = max(self._surplus, answer.usage.usd - bound)
+            await self._budget.settle(key, Settled(call, answer.usage, digest, answer.completion))
             return answer
         finally:
             self._budget.forfeit(call)

@@ -111,7 +111,7 @@ class Runner:
                 self._started += 1
                 try:
                     trial = await self._trial(order.harness, order.task, order.key)
-                    self.journal.append(self.run, trial, order.key)
+                    await self.journal.share(self.run, trial, order.key)
                     self.finished += 1
                 except BudgetSpent:
                     self._started -= 1
