@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from provolve.engine.verdict import ERROR_BUDGET, decide, error_rate, paired_gain, provable_gain
 
@@ -31,6 +32,16 @@ def test_the_interval_covers_the_truth_and_rarely_overclaims(world, tasks):
     assert np.mean([estimate.low > truth for estimate in found]) <= ERROR_BUDGET
     assert np.mean([estimate.low <= truth <= estimate.high for estimate in found]) >= 0.93
     assert all(estimate.low <= estimate.mean <= estimate.high for estimate in found)
+
+
+@pytest.mark.parametrize("tasks", [*range(1, 8), 30, 151, 2000, 20_001])
+@pytest.mark.parametrize("look", [1, 2, 50])
+def test_the_interval_is_students(tasks, look):
+    gains = np.random.default_rng(tasks).uniform(-0.1, 0.3, tasks)
+    padded, error = [*gains, 1, -1], error_rate(look)
+    ends = stats.t.interval(1 - 2 * error, tasks + 1, np.mean(padded), stats.sem(padded))
+    found = paired_gain([(0, gain) for gain in gains], error)
+    assert (found.low, found.high) == pytest.approx(np.clip(ends, -1, 1), abs=1e-9)
 
 
 def test_twelve_tasks_prove_what_a_sign_test_would():

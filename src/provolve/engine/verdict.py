@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 from statistics import fmean
 from typing import Literal
 
@@ -53,15 +54,31 @@ def paired_gain(pairs: Pairs, error: float = error_rate(1)) -> Estimate:
     A small sample can miss the rare task that a change breaks outright, and look far steadier
     than it is. So the interval counts two more tasks, one fixed and one broken.
     """
-    from scipy.special import stdtrit
-
     gains = [new - old for old, new in pairs]
     padded = [*gains, 1.0, -1.0]
     count, centre, mean = len(padded), fmean(padded), fmean(gains)
     variance = math.fsum((gain - centre) ** 2 for gain in padded) / (count - 1)
-    half = float(stdtrit(count - 1, 1 - error)) * math.sqrt(variance / count)
+    half = t_quantile(count - 1, 1 - error) * math.sqrt(variance / count)
     # Rounded, so that another machine recomputes the same figures.
     return Estimate(*(round(x, 9) for x in (mean, max(centre - half, -1), min(centre + half, 1))))
+
+
+@cache
+def t_quantile(degrees: int, chance: float) -> float:
+    """Student's t, above its median. SciPy takes longer to import than a verdict takes to reach."""
+
+    def within(angle: float) -> float:
+        """P(|T| < sqrt(degrees) · tan(angle)), which for whole degrees is a finite series."""
+        odd, cosine = degrees % 2, math.cos(angle)
+        term, total = math.sin(angle) * cosine**odd, 0.0
+        for n in range(1 + odd, degrees, 2):
+            total, term = total + term, term * cosine * cosine * n / (n + 1)
+        return (angle + total) * 2 / math.pi if odd else total
+
+    low, high = 0.0, math.pi / 2
+    while low < (angle := (low + high) / 2) < high:
+        low, high = (angle, high) if within(angle) < 2 * chance - 1 else (low, angle)
+    return math.sqrt(degrees) * math.tan(angle)
 
 
 def decide(scores: Mapping[str, Mapping[Part, Pairs]], look: int) -> Verdict:
