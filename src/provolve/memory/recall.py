@@ -6,7 +6,8 @@ none, such as a new baseline, runs exactly as it would without memory.
 
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace as changed
-from typing import Annotated, Self
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -15,12 +16,14 @@ from provolve.errors import AgentFailure, BadInput
 from provolve.harness import layout
 from provolve.harness.layout import LESSONS
 from provolve.harness.tree import Harness
-from provolve.memory.entry import Entry, loads
-from provolve.memory.lessons import TaskMemory
 from provolve.models.chat import Line
 from provolve.tasks.task import Attempt, PublicTask
 from provolve.trials.runner import Rig
 from provolve.trials.trial import Agent
+
+if TYPE_CHECKING:
+    from provolve.memory.entry import Entry
+    from provolve.memory.lessons import TaskMemory
 
 SETTINGS = "memory/recall.json"
 FIELD = "lessons"  # of the task's context
@@ -30,6 +33,7 @@ DESCRIPTION = (
     f"`{FIELD}`."
 )
 _MOST_SNAPSHOTS = 64
+_Texts = tuple[tuple[str, str], ...]  # each file of lessons, after its path
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,30 +50,27 @@ def settings(harness: Harness) -> Settings:
         raise BadInput(f"{SETTINGS}: {error}") from error
 
 
-def lessons(harness: Harness) -> list[Entry]:
-    paths = [path for path in _paths(harness) if path.endswith(".jsonl")]
-    return [entry for path in paths for entry in loads(path, layout.read(harness, path))]
+def lessons(harness: Harness) -> list["Entry"]:
+    return _parsed(_texts(harness))
 
 
 class Snapshot:
     """One harness's lessons, ready to be recalled."""
 
     def __init__(self, harness: Harness) -> None:
-        found = lessons(harness)
-        self._memory = TaskMemory(found) if found else None
-        self._settings = settings(harness) if found else Settings()
+        texts = _texts(harness)
+        self._memory = _indexed(texts) if texts else None
+        self._settings = settings(harness) if self._memory else Settings()
         # Without the files, not even an agent that runs code can read its own task's lesson.
-        self.rest = harness.changed(dict.fromkeys(_paths(harness))) if found else harness
+        self.rest = harness.changed(dict.fromkeys(_paths(harness))) if self._memory else harness
 
     def told(self, task: PublicTask) -> PublicTask:
         """The task with the lessons that bear on it."""
-        limits = self._settings
-        if not (
-            text := self._memory and self._memory.recall(task.input, limits.count, limits.chars)
-        ):
+        if not self._memory:
             return task
+        text = self._memory.recall(task.input, self._settings.count, self._settings.chars)
         field = f"recalled_{FIELD}" if FIELD in task.context else FIELD
-        return replace(task, context={field: f"\n{text}", **task.context})
+        return replace(task, context={field: f"\n{text}", **task.context}) if text else task
 
 
 class Recalling:
@@ -106,3 +107,22 @@ def with_memory(rig: Rig, baseline: Harness) -> Rig:
 
 def _paths(harness: Harness) -> list[str]:
     return sorted(path for path in harness.files if path.startswith(LESSONS))
+
+
+def _texts(harness: Harness) -> _Texts:
+    paths = (path for path in _paths(harness) if path.endswith(".jsonl"))
+    return tuple((path, layout.read(harness, path)) for path in paths)
+
+
+def _parsed(texts: _Texts) -> list["Entry"]:
+    from provolve.memory.entry import loads
+
+    return [entry for path, text in texts for entry in loads(path, text)]
+
+
+@lru_cache(maxsize=_MOST_SNAPSHOTS)
+def _indexed(texts: _Texts) -> "TaskMemory | None":
+    """Variants with the same lessons share one index. A run with none never loads the store."""
+    from provolve.memory.lessons import TaskMemory
+
+    return TaskMemory(found) if (found := _parsed(texts)) else None
