@@ -44,7 +44,7 @@ def test_context_comes_before_the_input_and_an_empty_harness_adds_nothing():
 
 async def test_validators_speak_in_the_trace_and_leave_the_answer_alone():
     class Line:
-        async def chat(self, messages):
+        async def chat(self, messages, **options):
             return Reply("It is 4", Usage())
 
     attempt = await BuiltinAgent().solve(Harness.of(TEXTS), TASK, Line())

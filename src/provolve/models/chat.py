@@ -56,8 +56,13 @@ class Line(Protocol):
     def stalled(self) -> float:
         """Seconds spent in retries and queues so far, which a trial's clock leaves out."""
 
-    async def chat(self, messages: Sequence[Message], **options: Any) -> Reply:
+    async def chat(
+        self, messages: Sequence[Message], *, untraced: int = 0, **options: Any
+    ) -> Reply:
         """Calls the model. `options` are OpenAI chat parameters; `schema` asks for JSON softly.
+
+        The first `untraced` messages are the harness's own, such as examples, and stay out of
+        `steps` as the system prompt does.
 
         Raises AgentFailure for what the request brought on itself, BadInput for a wrong key or
         model, Outage when retries run out, and BudgetSpent.

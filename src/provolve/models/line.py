@@ -42,11 +42,13 @@ class MeteredLine:
         """A hang looks like a slow reply, so an attempt counts as stalled until it succeeds."""
         return self._stalled + (time.monotonic() - self._since if self._open else 0.0)
 
-    async def chat(self, messages: Sequence[Message], **options: Any) -> Reply:
+    async def chat(
+        self, messages: Sequence[Message], *, untraced: int = 0, **options: Any
+    ) -> Reply:
         if self.fault:
             raise self.fault
         request = vet({**options, "messages": messages})
-        turns = request["messages"]
+        turns = request["messages"][untraced:]
         try:
             name = digest((self._model, request))
             answer = self._recall(name) or await self._call(request, name)

@@ -25,7 +25,8 @@ class _Prepared(NamedTuple):
 
 class BuiltinAgent:
     async def solve(self, harness: Harness, task: PublicTask, line: Line) -> Attempt:
-        reply = await line.chat(messages(harness, task))
+        turns = messages(harness, task)
+        reply = await line.chat(turns, untraced=len(turns) - 1)
         return Attempt(reply.text, validate(harness, reply.text))
 
 
