@@ -83,13 +83,34 @@ def measure(path):
     print(f"{cpu:7.1f} {wall:7.1f} {peak:8.0f} {time.process_time() - cpu:10.1f}")
 
 
-async def grading(count=50_000):
-    grader, task = Grading(), Task("t", "Where is my card?", expected="card_arrival")
-    for output in ("card_arrival", "lost_card"):
-        attempt, began = Attempt(output), time.process_time()
-        for _ in range(count):
-            await grader.grade(task, attempt, None)
-        print(f"Grading {output!r}: {(time.process_time() - began) / count * 1e6:.0f} µs of CPU")
+async def grading(count=10_000):
+    draw, schema = random.Random(0), {"type": "object", "required": ["queue"]}
+    limits = (
+        {"type": "max_words", "value": 150},
+        {"type": "must_include", "values": ["baba", "babe"]},
+        {"type": "must_not_include", "values": ["cheap", "free"]},
+    )
+    cases = {
+        "a right answer": lambda n: (f"label_{n}", (), f"label_{n}"),
+        "a wrong answer": lambda n: (f"label_{n}", (), "Lost card."),
+        "a number": lambda n: (str(n), ({"type": "number"},), f"That makes {n}."),
+        "three checks on 100 words": lambda n: (None, limits, prose(draw, 100)),
+        "a pattern": lambda n: (None, ({"type": "regex", "pattern": r"^Q\d+$"},), f"Q{n}"),
+        "a JSON Schema": lambda n: (None, ({"type": "json_schema", "schema": schema},), "{}"),
+    }
+    for name, case in cases.items():
+        await grade(name, Grading(), map(case, range(count)))
+    own = Grading(function=lambda task, output: output == task.expected)
+    await grade("a function", own, map(cases["a right answer"], range(count)))
+
+
+async def grade(name, grader, cases):
+    work = [(Task("t", "q", expected=e, checks=c), Attempt(output)) for e, c, output in cases]
+    await grader.grade(*work[0], None)  # which may import a library
+    began = time.process_time()
+    for task, attempt in work:
+        await grader.grade(task, attempt, None)
+    print(f"Grading {name}: {(time.process_time() - began) / len(work) * 1e6:.1f} µs of CPU")
 
 
 def main(sizes):

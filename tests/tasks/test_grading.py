@@ -13,7 +13,7 @@ from provolve.models.gateway import Gateway
 from provolve.models.settings import ModelSettings
 from provolve.tasks.checks import parse_check, run_check
 from provolve.tasks.grading import Grading, GradingSettings
-from provolve.tasks.task import Attempt, Criterion, Mark, Task
+from provolve.tasks.task import Attempt, Criterion, Grade, Mark, Task
 from provolve.testing.server import Fault, ScriptedServer
 
 TASK = Task("t", "Where is my card?", expected="card_arrival")
@@ -176,6 +176,7 @@ def blames(task, output):
         (lambda task, output: None, Outage, "returned None"),
         (lambda task, output: 7, Outage, "from 0 to 1"),
         (lambda task, output: float("nan"), Outage, "returned nan"),
+        (lambda task, output: Grade((Mark("own", 7),)), Outage, "from 0 to 1"),
         (blames, AgentFailure, "Unreadable"),
     ],
 )
@@ -190,6 +191,25 @@ async def test_a_function_that_hangs_is_an_outage():
     with pytest.raises(Outage, match=r"grading\.timeout"):
         await grading.grade(TASK, Attempt("x"), None)
     release.set()
+
+
+async def test_calls_of_a_function_overlap_and_reuse_their_threads():
+    together, used = threading.Barrier(3), set()
+
+    def grade(task, output):
+        used.add(threading.current_thread())
+        together.wait(60)
+        return output == "1"
+
+    grading = Grading(function=grade)
+    for _ in range(3):
+        calls = (grading.grade(TASK, Attempt(str(n)), None) for n in range(3))
+        assert [grade.score for grade in await asyncio.gather(*calls)] == [0, 1, 0]
+    assert len(used) == 3
+    del grading
+    for thread in used:
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 @pytest.mark.parametrize("spec", ["scoring/main.py:grade", "scoring.main:grade"])
@@ -238,6 +258,16 @@ def test_a_callable_s_identity_follows_its_code_and_constants():
 
     assert under(1) == under(1) != under(2)
     assert Grading(function=blames).identity != Grading(function=later).identity
+
+
+def test_a_callable_s_identity_follows_its_helpers():
+    def calling(helper):
+        script = {"__name__": "script"}
+        exec(f"fits = lambda w: {helper}\ngrade = lambda t, o: all(fits(w) for w in o)", script)
+        return Grading(function=script["grade"]).identity
+
+    assert calling("w < 'a'") == calling("w < 'a'") != calling("w < 'b'")
+    assert calling("not w or fits(w[1:])") != calling("not w or fits(w[2:])")
 
 
 JUDGED = Task("t", "Greet me.", rubric=(Criterion("Kind", 3), Criterion("Short")))

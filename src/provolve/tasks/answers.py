@@ -42,13 +42,14 @@ def normalised(answer: str) -> str:
     return whole[1] if whole else text
 
 
-def same(output: str, expected: str) -> bool:
-    if expected.startswith(("{", "[")):
-        try:
-            return _canonical(output) == _canonical(expected)
-        except ValueError:
-            pass
-    return normalised(output) == normalised(expected)
+def same_json(output: str, expected: str) -> bool | None:
+    """Whether two objects or arrays are equal, or None where they are not both JSON."""
+    if not expected.startswith(("{", "[")):
+        return None
+    try:
+        return _canonical(output) == _canonical(expected)
+    except ValueError:
+        return None
 
 
 def numbers(text: str) -> list[Decimal]:

@@ -28,15 +28,30 @@ class Check(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """What is wrong with the output, or nothing."""
         raise NotImplementedError
 
+    @property
+    def title(self) -> str:
+        return self.name or str(self.__struct_config__.tag)
+
+    def mark(self, output: str) -> Mark:
+        """A mark that passed has no feedback."""
+        try:
+            fault = self.fault(output)
+        except TimeoutError:
+            fault = f"The check's pattern found no answer on this output in {patterns.SECONDS} s."
+        return Mark(self.title, 0.0 if fault else 1.0, self.weight, fault)
+
 
 class Expected(Check, frozen=True, tag="expected"):
     value: str
 
     def fault(self, output: str) -> str:
-        if answers.same(output, self.value):
+        if output == self.value or (equal := answers.same_json(output, self.value)):
+            return ""
+        given, wanted = answers.normalised(output), answers.normalised(self.value)
+        if equal is None and given == wanted:
             return ""
         fault = f"Expected {shown(self.value, 2000)}, got {shown(output)}."
-        if f" {answers.normalised(self.value)} " in f" {answers.normalised(output)} ":
+        if f" {wanted} " in f" {given} ":
             return f"{fault} The output must be the answer alone."
         return fault
 
@@ -201,13 +216,7 @@ def tidied(check: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def run_check(check: Mapping[str, Any], output: str, expected: str | None = None) -> Mark:
-    """One check on one output. A mark that passed has no feedback."""
-    parsed = parse_check(check, expected)
-    try:
-        fault = parsed.fault(output)
-    except TimeoutError:
-        fault = f"The check's pattern found no answer on this output in {patterns.SECONDS} s."
-    return Mark(parsed.name or check["type"], 0.0 if fault else 1.0, parsed.weight, fault)
+    return parse_check(check, expected).mark(output)
 
 
 def _found(phrases: Iterable[str], output: str) -> list[str]:

@@ -5,11 +5,9 @@ import asyncio
 import inspect
 import pkgutil
 import sys
-import threading
 import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -17,6 +15,7 @@ from typing import Any, SupportsFloat
 from provolve.errors import AgentFailure, BadInput, Outage, ProvolveError
 from provolve.plugins import suggest
 from provolve.records import digest
+from provolve.tasks import threads
 from provolve.tasks.task import Attempt, Grade, Mark, Task
 
 MARK = "grader"
@@ -28,6 +27,7 @@ class UserGrader:
 
     def __init__(self, function: Function, timeout: float) -> None:
         self._function, self._timeout = function, timeout
+        self._threads = None if inspect.iscoroutinefunction(function) else threads.Threads()
         self._name = getattr(function, "__name__", type(function).__name__)
         try:
             signature = inspect.signature(function)
@@ -42,7 +42,7 @@ class UserGrader:
         where = f"The grader {self._name}, on task {task.id},"
         try:
             async with asyncio.timeout(self._timeout) as clock:
-                result = call() if inspect.iscoroutinefunction(call) else await _in_thread(call)
+                result = await self._threads.run(call) if self._threads else call()
                 if inspect.isawaitable(result):
                     result = await result
         except (AgentFailure, ProvolveError):
@@ -106,7 +106,7 @@ def load(spec: str, root: Path) -> Function:
 
 
 def fingerprint(function: Function) -> object:
-    """A callable's code and the plain constants bound to it, the same in every process."""
+    """A callable's code, its helpers' and its plain constants, the same in every process."""
     if isinstance(function, partial):
         bound = [*function.args, *function.keywords.values()]
         return fingerprint(function.func), _constants(bound)
@@ -117,7 +117,27 @@ def fingerprint(function: Function) -> object:
         return fingerprint(call) if inspect.isfunction(call) else type(function).__name__, fields
     reached = inspect.getclosurevars(function)
     bound = [*(function.__defaults__ or ()), *reached.nonlocals.values(), *reached.globals.values()]
-    return _code(function.__code__), _constants(bound)
+    helpers = [_code(helper.__code__) for helper in _helpers(function)]
+    return _code(function.__code__), _constants(bound), *helpers
+
+
+def _helpers(function: Function) -> list[Function]:
+    """The functions of its own module that it calls by name, at any depth."""
+    found = [function]
+    for caller in found:  # which grows
+        for name in _names(caller.__code__):
+            helper = caller.__globals__.get(name)
+            if not inspect.isfunction(helper) or helper in found:
+                continue
+            if helper.__globals__ is caller.__globals__:
+                found.append(helper)
+    return found[1:]
+
+
+def _names(code: types.CodeType) -> list[str]:
+    """The names that code uses, inside its comprehensions and inner functions too."""
+    inner = (item for item in code.co_consts if isinstance(item, types.CodeType))
+    return [*code.co_names, *(name for item in inner for name in _names(item))]
 
 
 def _code(value: object) -> object:
@@ -132,7 +152,7 @@ def _constants(values: list[Any]) -> list[str]:
 
 def _as_grade(result: Any) -> Grade | None:
     if isinstance(result, Grade):
-        return result
+        return result if all(0 <= mark.passed <= 1 for mark in result.marks) else None
     if isinstance(result, Mapping):
         result = result.get("score"), result.get("feedback")
     paired = isinstance(result, tuple | list) and len(result) == 2
@@ -142,26 +162,10 @@ def _as_grade(result: Any) -> Grade | None:
     return Grade((Mark(MARK, float(score), feedback=str(feedback or "")),))
 
 
-def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
-    """On a daemon thread, where a grader that hangs stops neither other trials nor our exit."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except (StopIteration, SystemExit) as error:  # which cannot pass through a future
-            future.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
-        except Exception as error:  # noqa: BLE001 - raised again where the future is awaited
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return asyncio.wrap_future(future)
-
-
 def _described(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [f for f in frames if f.filename != __file__ and not f.filename.startswith("<")]
+    ours = (__file__, threads.__file__)
+    theirs = [f for f in frames if f.filename not in ours and not f.filename.startswith("<")]
     place = f" ({Path(theirs[0].filename).name}, line {theirs[0].lineno})" if theirs else ""
     return f"{type(error).__name__}: {error}{place}"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
@@ -12,7 +12,7 @@ from provolve.models.chat import Line
 from provolve.records import digest
 from provolve.tasks import function as user
 from provolve.tasks import judge as judging
-from provolve.tasks.checks import OF_EXPECTED, Phrase, parse_check, run_check
+from provolve.tasks.checks import OF_EXPECTED, Check, Expected, Phrase, parse_check
 from provolve.tasks.task import ASIDE, Attempt, Criterion, Grade, Task
 
 RULES = 1  # raised when a check changes its mind about any output, to retire stored results
@@ -73,7 +73,7 @@ class Grading:
         """The names of these tasks' marks, or None where a user's function makes up its own."""
         if self._custom:
             return None
-        checks = {c.get("name") or c["type"] for task in tasks for c in self._checks(task)}
+        checks = {check.title for task in tasks for check in self._checks(task)}
         return checks | {item.criterion for task in tasks for item in self.rubric(task)}
 
     def validate(self, tasks: Iterable[Task], has_judge: bool) -> None:
@@ -83,7 +83,7 @@ class Grading:
             if task.split == ASIDE:
                 continue
             try:
-                weights = [parse_check(c, task.expected).weight for c in self._checks(task)]
+                weights = [check.weight for check in self._checks(task)]
             except BadInput as error:
                 raise BadInput(f"Task {task.id}: {error}") from None
             if self.rubric(task) and not has_judge:
@@ -110,7 +110,7 @@ class Grading:
         if not self._custom and not output.strip():
             # Saying nothing would pass every upper limit and every ban.
             raise AgentFailure("The output was empty.")
-        marks = [run_check(check, output, task.expected) for check in self._checks(task)]
+        marks = [check.mark(output) for check in self._checks(task)]
         metrics = {}
         if self._user:
             theirs = await self._user.grade(task, attempt)
@@ -121,15 +121,13 @@ class Grading:
             marks += await judging.judge(judge, task, output, rubric)
         return Grade(tuple(marks), metrics)
 
-    def _checks(self, task: Task) -> Sequence[dict[str, Any]]:
-        if (
-            task.expected is None
-            or self._custom
-            or not self._settings.match_expected
-            or any(check.get("type") in OF_EXPECTED for check in task.checks)
-        ):
-            return task.checks
-        return ({"type": "expected"}, *task.checks)
+    def _checks(self, task: Task) -> list[Check]:
+        checks = [parse_check(check, task.expected) for check in task.checks]
+        if task.expected is None or self._custom or not self._settings.match_expected:
+            return checks
+        if checks and any(check["type"] in OF_EXPECTED for check in task.checks):
+            return checks
+        return [Expected(task.expected), *checks]
 
     @cached_property
     def _user(self) -> user.UserGrader | None:
