@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace as changed
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -119,7 +120,7 @@ def rig(
     if not config.agent.builtin:
         made = _sandboxed(made, project, baseline, executor)
     elif executor != "local":
-        plugins.load("executor", executor, _EXECUTORS)  # refuses a misspelt one
+        _do_without(executor)
     agent = made.agent
     if config.domain.name:
         site = Site(project.root, config.domain, config.agent, tasks, baseline, _secrets(project))
@@ -132,6 +133,13 @@ def rig(
     if made.grader is grading:
         grading.validate(tasks, bool(config.models.judge))
     return with_memory(made, baseline)
+
+
+@cache  # a resumed run is wired twice
+def _do_without(executor: str) -> None:
+    plugins.load("executor", executor, _EXECUTORS)  # refuses a misspelt one
+    here = "This agent only calls the model, so its trials run here and not on %s."
+    logging.getLogger(__name__).warning(here, executor)
 
 
 def _sandboxed(made: Rig, project: Project, baseline: Harness, executor: str) -> Rig:
@@ -186,9 +194,6 @@ def setup(project: Project, options: Options | None = None, ref: str | None = No
 def resuming(project: Project, journal: Journal, options: Options) -> Setup:
     """A setup for `run`. A flag that is left out keeps its value from the run that this resumes."""
     given = setup(project, options)
-    if options.executor not in (None, "local") and project.config.agent.builtin:
-        here = "This agent only calls the model, so its trials run here and not on %s."
-        logging.getLogger(__name__).warning(here, options.executor)
     last = journal.last(None, Requested)
     if last and last.config == given.request.config:
         merged = Options.of(**last.options | given.request.options)
