@@ -35,10 +35,12 @@ class Lineage:
         if accepted and accepted.incumbent != variant:
             leaving = sorted({*variant} - {*accepted.incumbent}, reverse=True)
             joining = sorted({*accepted.incumbent} - {*variant})
+            before, steps = self.harness(variant), []
             for number in leaving + joining:
-                before, variant = self.harness(variant), tuple(sorted({*variant} ^ {number}))
+                variant = tuple(sorted({*variant} ^ {number}))
                 message = _message(self.edits[number], number in joining, accepted, run.id)
-                tip = self.repository.commit(tip, before, self.harness(variant), message)
+                steps.append((self.harness(variant), message))
+            tip = self.repository.commits(tip, before, steps)
             journal.append(run.id, Committed(variant, tip, self.harness(variant).digest))
         self.repository.advance(run.branch, tip)
 

@@ -4,8 +4,7 @@ import io
 import os
 import posixpath
 import subprocess
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +15,12 @@ from provolve.harness.tree import File, Harness
 
 MOST_BYTES = 512 << 20  # a harness is held in memory
 _LINK, _EXECUTABLE, _PLAIN = "120000", "100755", "100644"
+_SCRATCH = "refs/provolve/scratch"  # fast-import needs a ref, and never writes one that ends empty
+_NAME, _EMAIL = "Provolve", "provolve@localhost"
 _AUTHOR = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
-    for field, value in (("NAME", "Provolve"), ("EMAIL", "provolve@localhost"))
+    for field, value in (("NAME", _NAME), ("EMAIL", _EMAIL))
 }
 
 
@@ -125,22 +126,28 @@ class Repository:
 
     def commit(self, parent: str, before: Harness, after: Harness, message: str) -> str:
         """A child of `parent` with the changes between two harnesses. No branch moves."""
+        return self.commits(parent, before, [(after, message)])
+
+    def commits(self, parent: str, before: Harness, steps: Iterable[tuple[Harness, str]]) -> str:
+        """The last of a line of such commits, one for each harness and its message."""
         prefix = self.git("rev-parse", "--show-prefix")
-        entries = []
-        for path in after.differences(before):
-            if file := after.files.get(path):
-                blob = self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=file.data)
-                entry = f"{_EXECUTABLE if file.executable else _PLAIN} {blob}"
-            else:
-                entry = f"0 {'0' * len(parent)}"
-            entries.append(os.fsencode(f"{entry}\t{prefix}{path}\0"))
-        with tempfile.TemporaryDirectory() as scratch:
-            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            self.git("read-tree", parent, env=index)
-            self.git("update-index", "-z", "--index-info", stdin=b"".join(entries), env=index)
-            tree = self.git("write-tree", env=index)
-        text = message.replace("\0", "").encode(errors="replace")
-        return self.git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=text, env=_AUTHOR)
+        script = [f"reset {_SCRATCH}\nfrom {parent}\n".encode()]
+        for after, message in steps:
+            script.append(
+                f"commit {_SCRATCH}\nmark :1\ncommitter {_NAME} <{_EMAIL}> now\n".encode()
+            )
+            script.append(_data(message.replace("\0", "").encode(errors="replace")))
+            for path in after.differences(before):
+                name = "".join(f"\\{byte:03o}" for byte in os.fsencode(prefix + path))
+                if file := after.files.get(path):
+                    mode = _EXECUTABLE if file.executable else _PLAIN
+                    script += [f'M {mode} inline "{name}"\n'.encode(), _data(file.data)]
+                else:
+                    script.append(f'D "{name}"\n'.encode())
+            before = after
+        script.append(f"\nget-mark :1\nreset {_SCRATCH}\n\ndone\n".encode())
+        options = ("--quiet", "--done", "--date-format=now")
+        return self.git("fast-import", *options, stdin=b"".join(script))
 
     def advance(self, branch: str, commit: str) -> None:
         """Moves one of our branches forward, unless that would disturb the user's work on it."""
@@ -161,3 +168,7 @@ class Repository:
     def diff(self, old: str, new: str, *options: str) -> str:
         words = ("diff-tree", "-r", "--relative", *(options or ["--patch"]), old, new)
         return self.raw(*words).decode(errors="replace")
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(content), content)
