@@ -122,6 +122,10 @@ class Journal:
         query = "SELECT count(*) FROM events WHERE run = ? AND kind = ?"
         return int(self._database.execute(query, (run, kind.__name__)).fetchone()[0])
 
+    def holds(self, run: str) -> bool:
+        query = "SELECT 1 FROM events WHERE run = ? LIMIT 1"
+        return bool(self._database.execute(query, (run,)).fetchone())
+
     def head(self) -> bytes:
         """The hash that stands for everything written so far."""
         row = self._database.execute("SELECT hash FROM events ORDER BY seq DESC LIMIT 1").fetchone()

@@ -25,13 +25,13 @@ class Watcher:
 
 @asynccontextmanager
 async def bench(
-    rig: Rig, gateway: Gateway, journal: Journal, run: str, watcher: Watcher, resumed: bool = False
+    rig: Rig, gateway: Gateway, journal: Journal, run: str, watcher: Watcher
 ) -> AsyncIterator[Runner]:
     async def halt_when_told() -> None:
         await watcher.stop.wait()
         runner.halt(Paused("Stopped, with all paid work kept. The same command resumes."))
 
-    runner = Runner(rig, gateway, journal, run, resumed)
+    runner = Runner(rig, gateway, journal, run)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(gateway)
         for part in (rig.agent, rig.grader):

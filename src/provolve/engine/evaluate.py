@@ -37,7 +37,7 @@ async def evaluate(
     done = sum(entry.run.startswith(name) for entry in journal.read(None, Evaluated))
     run = f"{name}-{done + 1}"
     gateway = Gateway(rig.models, journal, run, cap_usd, watcher.see)
-    async with bench(rig, gateway, journal, run, watcher, resumed=True) as runner:
+    async with bench(rig, gateway, journal, run, watcher) as runner:
         if looked := sealed.fingerprints(task for task in tasks if task.sealed):
             journal.append(run, Looked(harness.digest, looked))
         work = [(harness, task) for _ in range(repeats) for task in tasks]
@@ -77,7 +77,7 @@ async def reevaluate(setup: Setup, run: Run, watcher: Watcher) -> Concluded:
     incumbent = Lineage(run, setup.baseline, edits, None).harness(run.incumbent)
     cap = setup.budget.usd and setup.budget.usd + run.progress.usd
     gateway = Gateway(run.priced(rig.models), journal, run.id, cap, watcher.see)
-    async with bench(rig, gateway, journal, run.id, watcher, resumed=True) as runner:
+    async with bench(rig, gateway, journal, run.id, watcher) as runner:
         looked = journal.last(run.id, Looked)
         assert looked, "a verdict follows a look"
         if looked.job == concluded.job:  # else an earlier try was cut short, and goes on

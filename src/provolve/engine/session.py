@@ -77,7 +77,7 @@ async def session(setup: Setup, journal: Journal, watcher: Watcher) -> AsyncIter
     models = run.priced(rig.models) if found else rig.models
     gateway = Gateway(models, journal, run.id, setup.budget.usd, watcher.see)
     check_budget(setup, gateway)
-    async with bench(rig, gateway, journal, run.id, watcher, resumed=bool(found)) as runner:
+    async with bench(rig, gateway, journal, run.id, watcher) as runner:
         if found:
             watcher.see(f"Resuming run {run.id}.")
         else:

@@ -82,7 +82,7 @@ async def check(
     run = f"{name}-{sum(e.run.startswith(name) for e in journal.read(None, Checked)) + 1}"
     cap = options.budget_usd or project.config.budget.usd
     gateway = Gateway(models, journal, run, cap, watcher.see)
-    async with bench(rig, gateway, journal, run, watcher, resumed=True) as runner:
+    async with bench(rig, gateway, journal, run, watcher) as runner:
         journal.append(run, Rigged(models.policy, rig.grader.identity))
         inputs = sealed.fingerprints(task for task in tasks if task.sealed)
         if inputs and not runner.finished:

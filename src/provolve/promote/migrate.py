@@ -81,7 +81,7 @@ async def migrate(
     name = f"migrate-{digest((manifest.manifest(setup), manifest.frozen_models(old_models)))[:12]}"
     gateway = Gateway(old_models, journal, name, budget.usd, watcher.see)
     watcher.see(f"Measuring {old_model} on {len(sample.tasks):,} sealed tasks.")
-    async with bench(rig, gateway, journal, name, watcher, resumed=True) as runner:
+    async with bench(rig, gateway, journal, name, watcher) as runner:
         if not journal.count(name, Looked):
             journal.append(name, Rigged(old_model, rig.grader.identity))
             _announce(journal, name, setup, sample)

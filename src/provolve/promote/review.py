@@ -97,7 +97,7 @@ async def _measured(project: Project, whole: Run, edits: Sequence[Edit], watcher
         )
     models = replace(source.priced(setup.rig.models), search=None)
     gateway, began = Gateway(models, journal, run.id, setup.budget.usd, watcher.see), time.time()
-    async with bench(setup.rig, gateway, journal, run.id, watcher, resumed=True) as runner:
+    async with bench(setup.rig, gateway, journal, run.id, watcher) as runner:
         if not journal.last(run.id, Committed):
             _start(project, run, source, edits)
         repository.advance(str(run.branch), str(run.commit))

@@ -46,11 +46,9 @@ class _Order(NamedTuple):
 class Runner:
     """The first fault halts it: trials in flight finish and are kept, and no more start."""
 
-    def __init__(
-        self, rig: Rig, gateway: Gateway, journal: Journal, run: str, resumed: bool = False
-    ) -> None:
+    def __init__(self, rig: Rig, gateway: Gateway, journal: Journal, run: str) -> None:
         self.rig, self.gateway, self.journal, self.run = rig, gateway, journal, run
-        self.resumed = resumed  # the journal may hold results already
+        self.resumed = journal.holds(run)  # so some results may be paid for already
         self.finished = journal.count(run, Trial)
         self.allowance: int | None = None  # the most trials that the run may have started
         self._started = self.finished
