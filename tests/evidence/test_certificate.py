@@ -191,6 +191,8 @@ def test_report_overwrites_no_other_file_and_certifies_no_altered_journal(home):
     assert "would be lost" in home("report", "--out", "README", code=2).stderr
     assert home.read("README.md") == "Mine." and not (home.folder / "README.json").exists()
     assert home.json("report", "--out", "out/v1.2.json")["files"][1] == "out/v1.2.md"
+    home.write("README.md", f"Mine.\n\n{home.read('out/v1.2.md')}")
+    assert "would be lost" in home("report", "--out", "README", code=2).stderr
 
     with sqlite3.connect(home.project.journal_path) as database:
         database.execute("DELETE FROM events WHERE seq = 20")

@@ -3,6 +3,7 @@
 import io
 import json
 import tarfile
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -43,6 +44,8 @@ def test_a_crash_breaks_no_chain_and_a_noted_hash_exposes_a_rewrite(home, issued
     for path in home.folder.glob(".provolve/receipts/*.json"):
         path.unlink()
     home("receipts", "--holds", noted, code=1)
+    for short in ("", noted[:3]):  # the first is what a script with an unset variable gives
+        home("receipts", "--holds", short, code=2)
 
 
 def test_publish_is_reproducible_and_unpacks_what_was_measured(home, tmp_path):
@@ -65,6 +68,24 @@ def test_publish_is_reproducible_and_unpacks_what_was_measured(home, tmp_path):
     assert "not an empty" in home("registry", "unpack", entry, "--out", out, code=2).stderr
     home("registry", "unpack", "../x", "--out", tmp_path / "new", code=2)
     assert [receipt["action"] for receipt in home.json("receipts")] == ["publish"] * 3
+
+
+def test_publishing_again_mends_an_entry_and_loses_no_signature(home, tmp_path, monkeypatch):
+    home.run()
+    owner = home.json("identity", "--out", tmp_path / "keys")["owner"]
+    entry = Path(home.json("publish", "--identity", tmp_path / "keys")["path"])
+    (entry / "harness.tar").write_bytes(b"cut short")
+    monkeypatch.setenv("PROVOLVE_SIGNING_KEY", "a shared key")
+    home("publish")
+    findings = " ".join(home.json("registry", "verify", entry.name, "--owner", owner)["findings"])
+    assert "delegate" in findings and "HMAC" in findings
+
+    (huge := entry.with_name(f"huge-{'0' * 12}")).mkdir()
+    for name in ("harness.tar", "cert.json"):
+        with (huge / name).open("wb") as file:
+            file.truncate(65 << 20)
+    assert [row["ok"] for row in home.json("registry")] == [False, True]
+    home("registry", "--owner", "did:key:typo", code=2)
 
 
 def test_an_altered_or_unsafe_archive_unpacks_nothing(home, tmp_path):

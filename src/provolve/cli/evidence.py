@@ -97,7 +97,7 @@ def receipts(
 ) -> None:
     """List the project's receipts, and find one that was removed or altered."""
     from provolve.evidence.document import Table, terminal
-    from provolve.evidence.receipts import chain
+    from provolve.evidence.receipts import SHORT_HASH, chain
 
     found = chain(shell.project(), holds)
     if as_json:
@@ -110,7 +110,7 @@ def receipts(
             str(r.number),
             r.at,
             r.action,
-            r.hash[:12],
+            r.hash[:SHORT_HASH],
             " ".join(str(r.facts.get(k, "")) for k in keys),
         )
         for r in found
@@ -160,6 +160,8 @@ def registry(
     """List, verify or unpack published harnesses."""
     from provolve.evidence import registry
 
+    if out and action != "unpack":
+        raise BadInput("--out goes with `registry unpack`.")
     if folder and not folder.is_dir():
         raise BadInput(f"There is no registry folder {folder}.")
     folder, trust = folder or registry.default(shell.project()), _trust(owner, day)
@@ -179,7 +181,7 @@ def registry(
             good = f"ok      {row['entry']}  {row.get('model')}, {issuer}"
             say(good if row["ok"] else f"FAILED  {row['entry']}")
             say(f"        {row.get('summary') or row['problem']}")
-        say(f"{len(rows)} in {folder}.")
+        say(f"{folder} holds {count(len(rows), 'result')}.")
     if action == "verify" and not all(row["ok"] for row in rows):
         raise typer.Exit(1)
 

@@ -12,12 +12,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from provolve.errors import GateFailed
+from provolve.errors import BadInput, GateFailed
 from provolve.evidence.certify import timestamp
 from provolve.project.project import Project
 from provolve.records import digest
 
 FORMAT = 1
+SHORT_HASH = 12  # digits
 _HEAD = "head.json"  # a copy of the newest, without which nobody would miss it
 
 
@@ -61,6 +62,8 @@ def chain(project: Project, holds: str | None = None) -> list[Receipt]:
 
     `holds` is the hash of a receipt, noted elsewhere. It exposes a chain that was rewritten whole.
     """
+    if holds is not None and len(holds) < SHORT_HASH:  # any chain holds a hash that starts with `a`
+        raise BadInput(f"Give at least {SHORT_HASH} digits of the receipt's hash.")
     folder = _folder(project)
     head, receipts = _read(folder / _HEAD), list[Receipt]()
     for number in range(1, max([head.number if head else 0, *_numbers(folder)]) + 1):

@@ -7,11 +7,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from provolve.engine.verdict import sentence
-from provolve.errors import BadInput, GateFailed
+from provolve.errors import BadInput, GateFailed, ProvolveError
 from provolve.evidence.certificate import Body
 from provolve.evidence.signing import Certificate
-from provolve.evidence.verify import Trust, Verified, verify
+from provolve.evidence.verify import ANYONE, Trust, Verified, read, verify
 from provolve.harness.git import MOST_BYTES
 from provolve.harness.tree import File, Harness
 from provolve.plugins import suggest
@@ -28,7 +30,7 @@ def default(project: Project) -> Path:
 
 
 def publish(registry: Path, harness: Harness, body: Body, certificate: Certificate) -> str:
-    """Gives the entry's name. Publishing the same again changes nothing, or adds a signature."""
+    """Gives the entry's name. Publishing the same again mends the entry, and adds signatures."""
     if harness.digest != body.hashes.harness:
         raise GateFailed(f"Commit {body.hashes.commit[:12]} is not the harness that was measured.")
     stem = re.sub(r"[^\w.-]+", "-", body.name).strip(".-")[:50] or "harness"
@@ -37,21 +39,35 @@ def publish(registry: Path, harness: Harness, body: Body, certificate: Certifica
     with tempfile.TemporaryDirectory(dir=registry, prefix=".") as scratch:
         (draft := Path(scratch, "entry")).mkdir()
         (draft / ARCHIVE).write_bytes(pack(harness))
-        (draft / CERTIFICATE).write_bytes(certificate.encoded())
-        if not entry.exists():
+        (draft / CERTIFICATE).write_bytes(_cosigned(certificate, entry / CERTIFICATE).encoded())
+        if entry.exists():
+            for file in (ARCHIVE, CERTIFICATE):
+                (draft / file).replace(entry / file)
+        else:
             draft.rename(entry)
-        elif certificate.signed:
-            (draft / CERTIFICATE).replace(entry / CERTIFICATE)
     return entry.name
 
 
-def listing(registry: Path, trust: Trust = Trust()) -> list[dict[str, Any]]:  # noqa: B008
+def _cosigned(certificate: Certificate, published: Path) -> Certificate:
+    """With each kind of signature that it lacks and the published copy has."""
+    try:
+        earlier, _ = read(published)
+    except (FileNotFoundError, GateFailed):
+        return certificate
+    if earlier.digest != certificate.digest:
+        return certificate
+    return replace(
+        certificate if certificate.envelope else earlier, hmac=certificate.hmac or earlier.hmac
+    )
+
+
+def listing(registry: Path, trust: Trust = ANYONE) -> list[dict[str, Any]]:
     """Every entry in plain data, oldest first. One that does not verify has only its `problem`."""
     rows: list[dict[str, Any]] = []
     for name in _names(registry):
         try:
-            verified, _ = opened(registry, name, trust)
-        except GateFailed as error:
+            verified, _ = _opened(registry / name, trust)
+        except (ProvolveError, OSError) as error:  # one broken entry must not hide the others
             rows.append({"entry": name, "ok": False, "problem": str(error)})
             continue
         body, gain = verified.body, verified.body.verdict.heldout.gain
@@ -78,13 +94,17 @@ def opened(registry: Path, name: str, trust: Trust) -> tuple[Verified, Harness]:
     """An entry, once its certificate holds and its archive is the harness that was measured."""
     if name not in (names := _names(registry)):
         raise BadInput(f"{registry} has no entry {name!r}.{suggest(name, names)}")
+    return _opened(registry / name, trust)
+
+
+def _opened(entry: Path, trust: Trust) -> tuple[Verified, Harness]:
     for file in (CERTIFICATE, ARCHIVE):
-        if not (registry / name / file).is_file():
+        if not (entry / file).is_file():
             raise GateFailed(f"Its {file} is missing.")
-    verified = verify(registry / name / CERTIFICATE, trust)
-    if not name.endswith(verified.digest[:12]):
+    verified = verify(entry / CERTIFICATE, trust)
+    if not entry.name.endswith(verified.digest[:12]):
         raise GateFailed("It holds another entry's certificate.")
-    harness = _read(registry / name / ARCHIVE)
+    harness = _unpacked(entry / ARCHIVE)
     if harness.digest != verified.body.hashes.harness:
         raise GateFailed("Its archive is not the harness that the certificate is for.")
     return verified, harness
@@ -110,7 +130,7 @@ def pack(harness: Harness) -> bytes:
     return packed.getvalue()
 
 
-def _read(archive: Path) -> Harness:
+def _unpacked(archive: Path) -> Harness:
     files: dict[str, File] = {}
     size = 0
     try:

@@ -1,5 +1,6 @@
 """A certificate for people: the same content as Markdown and as one HTML page."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,10 @@ from provolve.evidence.signing import Certificate
 from provolve.search.events import Estimate
 
 TITLE = "Provolve certificate"
+# How an empty file or one of ours begins. A README that quotes a certificate is neither.
+_REPLACEABLE = re.compile(
+    rf'\Z|# {TITLE}: |<!doctype html>(\n<.*)*\n<title>{TITLE}: |{{\s*"format": \d+,\s*"body": '
+)
 _PARTS = {"checks": "checks only", "judge": "judge only", "canary": "resists injection"}
 
 
@@ -33,15 +38,15 @@ def write(certificate: Certificate, out: Path) -> list[Path]:
         out /= "cert"
     stem = out.with_suffix("") if out.suffix in (".json", ".md", ".html") else out
     contents = {
-        Path(f"{stem}.json"): (certificate.encoded(), b'"not_proved"'),
-        Path(f"{stem}.md"): (markdown(certificate).encode(), f"# {TITLE}".encode()),
-        Path(f"{stem}.html"): (html(certificate).encode(), f"<title>{TITLE}".encode()),
+        Path(f"{stem}.json"): certificate.encoded(),
+        Path(f"{stem}.md"): markdown(certificate).encode(),
+        Path(f"{stem}.html"): html(certificate).encode(),
     }
-    for path, (_, mark) in contents.items():
-        if path.exists() and path.stat().st_size and mark not in path.read_bytes():
+    for path in contents:
+        if path.exists() and not _REPLACEABLE.match(path.read_text("utf-8-sig", "replace")):
             raise BadInput(f"{path} is not a certificate, and would be lost. Choose another --out.")
     stem.parent.mkdir(parents=True, exist_ok=True)
-    for path, (data, _) in contents.items():
+    for path, data in contents.items():
         path.write_bytes(data)
     return list(contents)
 

@@ -28,11 +28,21 @@ from provolve.tasks.task import HELDOUT
 MOST_BYTES = 64 << 20
 
 
-class Trust(NamedTuple):
+class Trust(msgspec.Struct, frozen=True):
     """What the one who verifies asks of the issuer."""
 
     owner: str | None = None  # a did:key
     day: date | None = None  # on which the delegation must hold; today by default
+
+    def __post_init__(self) -> None:
+        if self.owner is not None:
+            try:
+                identity.public_key(self.owner)
+            except ValueError:
+                raise BadInput(f"{self.owner!r} is not an Ed25519 did:key.") from None
+
+
+ANYONE = Trust()
 
 
 class Verified(NamedTuple):
@@ -47,14 +57,9 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def verify(path: Path, trust: Trust = Trust()) -> Verified:  # noqa: B008 - immutable
+def verify(path: Path, trust: Trust = ANYONE) -> Verified:
     """Raises GateFailed at the first thing that does not hold."""
-    if trust.owner is not None:
-        try:
-            identity.public_key(trust.owner)
-        except ValueError:
-            raise BadInput(f"{trust.owner!r} is not an Ed25519 did:key.") from None
-    certificate, body = _read(path)
+    certificate, body = read(path)
     findings = ["the body matches its digest", _recomputed(body)]
     owner = _owner(certificate, body, trust)
     if trust.owner and not owner:
@@ -75,7 +80,8 @@ def verify(path: Path, trust: Trust = Trust()) -> Verified:  # noqa: B008 - immu
     return Verified(body, certificate.digest, owner, keyed or bool(trust.owner), findings)
 
 
-def _read(path: Path) -> tuple[Certificate, Body]:
+def read(path: Path) -> tuple[Certificate, Body]:
+    """The file, once it is known to be as it was issued."""
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
@@ -91,9 +97,8 @@ def _read(path: Path) -> tuple[Certificate, Body]:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise GateFailed(f"{path} is damaged, or is not a certificate's JSON: {error}.") from error
     # With a key given twice, another program might read a body that we did not check.
-    if certificate.encoded().strip() != data or msgspec.json.encode(body) != bytes(
-        certificate.body
-    ):
+    again = msgspec.structs.replace(certificate, body=msgspec.Raw(msgspec.json.encode(body)))
+    if again.encoded().strip() != data:
         raise GateFailed("It is not laid out as it was issued: it was altered or reformatted.")
     return certificate, body
 
