@@ -6,20 +6,17 @@ A copy is used again: only what the last trial touched and what the next harness
 import asyncio
 import itertools
 import shutil
-import subprocess
-import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 from provolve.errors import Outage
 from provolve.harness.tree import Harness
+from provolve.trials.entered import Entered
+from provolve.trials.sandbox.scratch import scratch_folder
 from provolve.trials.watcher import Watcher
-
-# Waits for its input to close, which also happens when we are killed.
-_JANITOR = 'read -r _; rm -rf -- "$0" || { sleep 1; chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
 
 
 @dataclass
@@ -28,37 +25,25 @@ class Copy:
     harness: Harness = Harness({})
     links: list[Path] = field(default_factory=list)
 
-    @property
+    @cached_property
     def tree(self) -> Path:
         return self.folder / "harness"
 
-    @property
+    @cached_property
     def scratch(self) -> Path:
         return self.folder / "scratch"
 
 
-class Copies:
+class Copies(Entered):
     def __init__(self, links: Mapping[str, Path]) -> None:
         """Each copy gets `links`, where its harness has nothing by that name."""
         self._links = links
         self._idle: list[Copy] = []
         self._numbers = itertools.count()
 
-    async def __aenter__(self) -> Self:
-        self.area = Path(tempfile.mkdtemp(prefix="provolve-trials-")).resolve()
-        self._watcher = Watcher()
-        self._janitor = subprocess.Popen(
-            ["/bin/sh", "-c", _JANITOR, self.area],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        self._watcher.close()
-        await asyncio.to_thread(self._janitor.communicate)
+    async def open(self, stack: AsyncExitStack) -> None:
+        self.area = await stack.enter_async_context(scratch_folder())
+        self._watcher = stack.enter_context(closing(Watcher()))
 
     @asynccontextmanager
     async def of(self, harness: Harness) -> AsyncIterator[Copy]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from provolve.models.broker import Broker
 from provolve.models.chat import Line, Step
 from provolve.records import Record
 from provolve.tasks.task import Attempt, PublicTask
+from provolve.trials.entered import Entered
 from provolve.trials.sandbox.choose import AUTO, NONE, problem
 from provolve.trials.sandbox.job import Result
 from provolve.trials.settings import AgentSettings
@@ -42,7 +43,7 @@ class _Report(Record, frozen=True):
     steps: tuple[Step, ...] = ()
 
 
-class SandboxedAgent:
+class SandboxedAgent(Entered):
     host = "127.0.0.1"  # the broker's
 
     def __init__(
@@ -60,18 +61,12 @@ class SandboxedAgent:
         self._baseline = baseline
         self._no_sandbox = ""
 
-    async def __aenter__(self) -> Self:
+    async def open(self, stack: AsyncExitStack) -> None:
         if unset := [name for name in self.settings.env if name not in os.environ]:
             raise BadInput(f"`env` under [agent] lists {', '.join(unset)}, which is not set.")
         self._passed = {name: os.environ[name] for name in self.settings.env}
-        async with AsyncExitStack() as stack:
-            self._executor = await self.executor(stack)
-            self._broker = await stack.enter_async_context(Broker(self.host))
-            self._stack = stack.pop_all()
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._stack.aclose()
+        self._executor = await self.executor(stack)
+        self._broker = await stack.enter_async_context(Broker(self.host))
 
     async def executor(self, stack: AsyncExitStack) -> Executor:
         """Starts it, and leaves its end to the stack."""

@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from provolve.harness.tree import Harness
 from provolve.tasks.task import PublicTask
 from provolve.trials import runtime
 from provolve.trials.copies import Copies
+from provolve.trials.entered import Entered
 from provolve.trials.sandbox.choose import open_sandbox
 from provolve.trials.sandbox.job import Job, Result, Sandbox, View, Warm
 from provolve.trials.sandbox.unconfined import Unconfined
@@ -32,7 +33,7 @@ _INSTALL_NOTHING = {
 _OUR_LIBRARIES = Path(sysconfig.get_path("purelib"))
 
 
-class Station:
+class Station(Entered):
     """It holds no key, and of a task only the public fields."""
 
     def __init__(
@@ -43,26 +44,20 @@ class Station:
         secret = (self._root, *repositories[:1], Path.home(), *hidden, *_OUR_ANSWERS)
         self._hidden = tuple(path.resolve() for path in secret)
 
-    async def __aenter__(self) -> Self:
+    async def open(self, stack: AsyncExitStack) -> None:
         settings, root = self._settings, self._root
         self._runtime = found = await asyncio.to_thread(runtime.find, settings, root, self._hidden)
-        async with AsyncExitStack() as stack:
-            links = {path: root / path for path in found.linked}
-            self._copies = await stack.enter_async_context(Copies(links))
-            self._env = {"PATH": found.path, **_INSTALL_NOTHING}
-            if not settings.hosts:  # no TLS, so spare each SDK client the load of certificates
-                self._env["SSL_CERT_DIR"] = "/etc/ssl/certs"
-            self._readable = found.readable
-            self._hidden += found.hidden
-            self._warm = self._warm_parent() if settings.entry else None
-            self._sandbox: Sandbox = await stack.enter_async_context(
-                open_sandbox(settings.sandbox, self._warm) if self._confined else Unconfined()
-            )
-            self._stack = stack.pop_all()
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._stack.aclose()
+        links = {path: root / path for path in found.linked}
+        self._copies = await stack.enter_async_context(Copies(links))
+        self._env = {"PATH": found.path, **_INSTALL_NOTHING}
+        if not settings.hosts:  # no TLS, so spare each SDK client the load of certificates
+            self._env["SSL_CERT_DIR"] = "/etc/ssl/certs"
+        self._readable = found.readable
+        self._hidden += found.hidden
+        self._warm = self._warm_parent() if settings.entry else None
+        self._sandbox: Sandbox = await stack.enter_async_context(
+            open_sandbox(settings.sandbox, self._warm) if self._confined else Unconfined()
+        )
 
     async def run(
         self, harness: Harness, task: PublicTask, env: Mapping[str, str], broker: str

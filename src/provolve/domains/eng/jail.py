@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from provolve.errors import BadInput
 from provolve.trials import runtime
 from provolve.trials.sandbox.choose import open_sandbox
 from provolve.trials.sandbox.job import Job, Limits, Result, Sandbox, View
+from provolve.trials.sandbox.scratch import scratch_folder
 from provolve.trials.settings import AgentSettings
 
 _LIMITS = Limits(memory_mb=4096, processes=128)
@@ -61,9 +61,9 @@ class Jail:
 
     @asynccontextmanager
     async def cell(self) -> AsyncIterator[Cell]:
-        with tempfile.TemporaryDirectory(prefix="provolve-") as top:
+        async with scratch_folder() as top:
             # Some of Frontier-Eng's graders expect this name.
-            (folder := Path(top, "benchmark").resolve()).mkdir()
+            (folder := top / "benchmark").mkdir()
             yield Cell(self, folder)
 
 

@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from provolve.domains.domain import Site
-from provolve.domains.entered import Entered
 from provolve.domains.harbor import atif
 from provolve.domains.harbor.process import Channel, Harbor
 from provolve.domains.terminal import Command, Ran, Terminal
@@ -20,6 +19,7 @@ from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.records import Record
 from provolve.tasks.task import Attempt, PublicTask
+from provolve.trials.entered import Entered
 from provolve.trials.runner import within
 
 _VERIFIER = re.compile(r"/logs/verifier")

@@ -4,16 +4,15 @@ import asyncio
 import os
 import socket
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache
-from pathlib import Path
 
 from provolve import plugins
 from provolve.errors import Outage
 from provolve.trials.sandbox.job import Job, Result, Sandbox, View, Warm
+from provolve.trials.sandbox.scratch import scratch_folder
 from provolve.trials.sandbox.view import INSIDE, python_paths
 
 AUTO, NONE = "auto", "none"
@@ -75,30 +74,18 @@ def _choose(name: str) -> tuple[str, str]:
 
 async def _self_test(sandbox: Sandbox) -> None:
     """Has a job try a decoy file, a decoy port and a null signal. Raises Outage on a surprise."""
-    with (
-        tempfile.TemporaryDirectory(prefix="provolve-") as folder,
-        socket.create_server(("127.0.0.1", 0)) as listed,
-        socket.create_server(("127.0.0.1", 0)) as unlisted,
-    ):
-        decoy, own = Path(folder, "decoy"), Path(folder, "own")
+    async with sandbox, scratch_folder() as folder:
+        decoy, own = folder / "decoy", folder / "own"
         decoy.touch()
         own.mkdir()
-        ports = [str(server.getsockname()[1]) for server in (listed, unlisted)]
-        job = Job(
-            (
-                sys.executable,
-                "-ISB",
-                str(INSIDE / "probe.py"),
-                str(decoy),
-                *ports,
-                f"{os.getpid()}",
-            ),
-            own,
-            View((*python_paths(), INSIDE), (own,)),
-            hosts=(f"127.0.0.1:{ports[0]}",),
-            timeout=60,
-        )
-        async with sandbox:
+        with (
+            socket.create_server(("127.0.0.1", 0)) as listed,
+            socket.create_server(("127.0.0.1", 0)) as unlisted,
+        ):
+            ports = [server.getsockname()[1] for server in (listed, unlisted)]
+            argv = (sys.executable, "-ISB", INSIDE / "probe.py", decoy, *ports, os.getpid())
+            view, hosts = View((*python_paths(), INSIDE), (own,)), (f"127.0.0.1:{ports[0]}",)
+            job = Job(tuple(map(str, argv)), own, view, hosts=hosts, timeout=60)
             result = await sandbox.run(job)
     if result.failure:
         raise Outage(f"its self-test {result.failure}: {result.stderr.decode(errors='replace')}")

@@ -1,22 +1,15 @@
 """No sandbox, for the user's own code where none works. It limits only time and output."""
 
-from typing import Self
-
+from provolve.trials.entered import Entered
 from provolve.trials.sandbox.job import Job, Result, Warm
 from provolve.trials.sandbox.launch import launch
 from provolve.trials.sandbox.streams import Streams
 
 
-class Cold:
+class Cold(Entered):
     """The part of a sandbox that starts every job afresh, and so has nothing to set up."""
 
     def __init__(self, warm: Warm | None = None) -> None:
-        pass
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
         pass
 
 

@@ -1,13 +1,14 @@
-"""For an agent or a grader that holds processes and ports while a run lasts."""
+"""For whatever holds processes, ports or folders while a run lasts."""
 
 from contextlib import AsyncExitStack
 from typing import Self
 
 
 class Entered:
+    """An async context manager that is written as one method."""
+
     async def open(self, stack: AsyncExitStack) -> None:
-        """Starts what it needs, and leaves the ending of it to the stack."""
-        raise NotImplementedError
+        """Starts what it needs, if anything, and leaves the ending of it to the stack."""
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:

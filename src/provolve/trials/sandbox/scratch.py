@@ -1,0 +1,28 @@
+"""A temporary folder for jobs, which goes even if we are killed."""
+
+import asyncio
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+# Waits for its input to close, which also happens when we are killed. Unlike Python's own
+# clean-up, it copes with whatever a job may leave: links, locked folders and any depth.
+_JANITOR = 'read -r _; rm -rf -- "$0" || { sleep 1; chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
+
+
+@asynccontextmanager
+async def scratch_folder() -> AsyncIterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="provolve-")).resolve()
+    janitor = subprocess.Popen(
+        ["/bin/sh", "-c", _JANITOR, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield folder
+    finally:
+        await asyncio.to_thread(janitor.communicate)
