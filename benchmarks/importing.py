@@ -1,4 +1,4 @@
-"""Time and memory of importing tasks, and the cost of grading one.
+"""CPU time and memory of importing tasks, and the cost of loading and of grading them.
 
     python benchmarks/importing.py [ROWS ...]
 
@@ -75,12 +75,14 @@ def write(path, rows):
 
 def measure(path):
     saved = path.with_name("saved.jsonl")
-    began = time.perf_counter()
     store.save(saved, read_table(path).tasks)
-    wall, cpu = time.perf_counter() - began, time.process_time()
+    times = [time.process_time()]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    store.load(saved)
-    print(f"{cpu:7.1f} {wall:7.1f} {peak:8.0f} {time.process_time() - cpu:10.1f}")
+    for _ in range(2):
+        store.load(saved, path.parent)
+        times.append(time.process_time())
+    first, again = (after - before for before, after in itertools.pairwise(times))
+    print(f"{times[0]:9.2f} {peak:8.0f} {first:13.2f} {again:13.2f}")
 
 
 async def grading(count=10_000):
@@ -114,7 +116,7 @@ async def grade(name, grader, cases):
 
 
 def main(sizes):
-    print("table                rows   CPU s  wall s  peak MB  load CPU s")
+    print("table                rows  import s  peak MB  first load s  later load s")
     shapes = [(messages, "csv"), (messages, "xlsx"), (messages, "jsonl")]
     shapes += [(briefs, "csv"), (templated, "csv"), (copies, "csv")]
     with tempfile.TemporaryDirectory() as folder:

@@ -260,6 +260,30 @@ def test_lines_added_by_hand_are_protected_too(tmp_path):
         store.load(path)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"id": "new", "split": "evolve", "input": "Anything else?"}',
+        '{"id": "twin", "split": "evolve", "input": "what is 1 plus 3"}',
+        '{"id": "new", "split": "test", "input": "q"}',
+        '{"id": "new", "split": "ood", "input": "q", "client": "c"}',
+        '{"id": "new", "input": "q", "checks": [{"type": "max_words", "value": 5.0}]}',
+        '{"input": "q", "expected": 4}',
+    ],
+)
+def test_a_file_that_was_checked_before_loads_the_same(tmp_path, line):
+    store.save(path := tmp_path / "tasks.jsonl", [Task("1", "What is 1 plus 3?", "heldout")])
+    assert store.load(path, tmp_path) == store.load(path, tmp_path) == store.load(path)
+    assert (tmp_path / store.CHECKED).exists()
+    path.write_text(path.read_text() + line)
+    loads = [store.load(path, private) for private in (None, tmp_path, tmp_path, tmp_path / "none")]
+    assert len(set(map(repr, loads))) == 1
+    path.write_text(path.read_text() + '\n{"id": "3", "input": "q", "gold": "a"}')
+    for _ in range(2):
+        with pytest.raises(BadInput, match="The column 'gold'"):
+            store.load(path, tmp_path)
+
+
 def test_a_failed_save_loses_nothing(tmp_path):
     def failing():
         yield Task("2", "new")

@@ -56,7 +56,7 @@ class Project:
     def tasks(self) -> list[Task]:
         from provolve.tasks.store import load
 
-        return load(self.tasks_path)
+        return load(self.tasks_path, self.private)
 
     def view(self) -> AbstractContextManager[Journal]:
         return Journal.view(self.journal_path)

@@ -123,7 +123,7 @@ def _builtin(value: Any) -> Any:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     """An import makes many objects and no cycles: looking for some took a quarter of its time."""
     enabled = gc.isenabled()
     gc.disable()
@@ -134,7 +134,7 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
-@_uncollected()
+@uncollected()
 def _imported(
     source: str,
     rows: Iterator[Row],

@@ -1,19 +1,51 @@
 """The project's task file: JSON Lines that people may edit and append to."""
 
-from collections.abc import Iterable, Mapping
+import io
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from provolve.errors import BadInput
-from provolve.tasks.files import write_lines
-from provolve.tasks.importing import as_line, read_table
+from provolve.records import digest
+from provolve.tasks.files import read_bytes, write_lines
+from provolve.tasks.importing import as_line, read_table, uncollected
 from provolve.tasks.task import Task
 
+CHECKED = "tasks.checked"
+_decoder = msgspec.json.Decoder(Task)
 
-def load(path: Path, *, columns: Mapping[str, str] = {}, seed: int = 0) -> list[Task]:
-    """Reads any table as an import does, so a row added by hand is as safe as an imported one."""
-    return read_table(path, columns=columns, seed=seed).tasks
+
+@uncollected()
+def load(path: Path, private: Path | None = None) -> list[Task]:
+    """Reads any table as an import does, so a row added by hand is as safe as an imported one.
+
+    That is slow, for the twins above all. So the `private` folder keeps the hash of a file whose
+    lines passed just as they stand, and the same bytes are only decoded from then on.
+    """
+    if private is None or path.suffix.lower() != ".jsonl":
+        return read_table(path).tasks
+    data, record = read_bytes(path), private / CHECKED
+    stamp = f"{digest(data)} {Path(__file__).stat().st_mtime_ns}".encode()  # an upgrade checks anew
+    with suppress(OSError):
+        if record.read_bytes() == stamp:
+            return _decoder.decode_lines(data)
+    tasks = read_table(path).tasks
+    with suppress(OSError):  # the folder may be missing, or read-only
+        if _stands(data, tasks):
+            record.write_bytes(stamp)
+    return tasks
+
+
+def _stands(data: bytes, tasks: list[Task]) -> bool:
+    """Whether the lines alone give these tasks. As JSON, for 1 equals 1.0 but hashes otherwise."""
+    encode, lines = msgspec.json.encode, filter(bytes.strip, io.BytesIO(data))
+    try:
+        pairs = zip(map(_decoder.decode, lines), tasks, strict=True)
+        return all(encode(line) == encode(task) for line, task in pairs)
+    except (ValueError, msgspec.DecodeError):
+        return False
 
 
 def save(path: Path, tasks: Iterable[Task]) -> None:
