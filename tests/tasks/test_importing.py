@@ -59,6 +59,8 @@ def test_an_ordinary_column_is_context(name):
     [
         ([{"input": "q", "metadata": {"runs": [{"answer": 1}]}}], "holds a field 'answer'"),
         ([{"input": "q", "context": {"gold": 1}}], "holds a field 'gold'"),
+        ([{"input": "q", "meta": '{"tier": 1, "answer": "a"}'}], "holds a field 'answer'"),
+        ([{"input": "q", "meta": "[{'label': 'a'}]"}], "holds a field 'label'"),
         ([{"input": "q", "answer": "a", "label": "b"}], "Both it and 'answer'"),
         ([row | {"sum": row["expected"]} for row in sums(5)], "'sum' equals the expected answer"),
         ([{"input": "q", "when": object()}], "row 1: It cannot be stored"),
@@ -67,6 +69,13 @@ def test_an_ordinary_column_is_context(name):
 def test_hidden_answers_are_refused(rows, message):
     with pytest.raises(BadInput, match=message):
         from_rows(rows)
+
+
+def test_data_in_a_cell_is_context_once_it_is_harmless_or_settled(tmp_path):
+    assert one({"meta": '{"tier": "answer"}'}).context == {"meta": '{"tier": "answer"}'}
+    task = one({"meta": '{"label": "UPS"}'}, columns={"meta": "context"})
+    store.save(path := tmp_path / "tasks.jsonl", [task])
+    assert store.load(path) == [task]
 
 
 def test_a_column_with_no_heading_is_refused(tmp_path):

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -37,6 +37,7 @@ _QUALIFIERS = frozenset(
     "sample example accepted preferred".split()
 )
 _ANSWER_PARTS = re.compile("answer|groundtruth|答案|正解|回答|정답|ответ")
+_QUOTED_KEY = re.compile(r"""[{,]\s*["']([^"']{1,100})["']\s*:""")
 
 
 def parse_columns(flags: Iterable[str]) -> dict[str, str]:
@@ -79,16 +80,9 @@ class Columns:
 
     def check_inside(self, name: str, value: Any) -> None:
         """Refuses a context value that holds a key named like an answer, at any depth."""
-        if isinstance(value, dict):
-            for field in value:
-                if _like_answer(str(field)) and not self.settled(name):
-                    raise doubtful(
-                        name, f"holds a field {field!r}, named like an answer", "private"
-                    )
-            value = list(value.values())
-        if isinstance(value, list | tuple):
-            for item in value:
-                self.check_inside(name, item)
+        for field in _fields(value):
+            if _like_answer(field) and not self.settled(name):
+                raise doubtful(name, f"holds a field {field!r}, named like an answer", "private")
 
     def check_flags(self, present: Iterable[str]) -> None:
         """A misspelt flag would leave the column that it meant to hide in view."""
@@ -122,6 +116,19 @@ def _role(text: str) -> str:
 def key(name: str) -> str:
     """A name without its case, spaces and signs."""
     return re.sub(r"[\W_]+", "", folded(name)) or name.strip()
+
+
+def _fields(value: Any) -> Iterator[str]:
+    """The keys of nested data, also where a cell holds it as JSON or as pandas writes it."""
+    if isinstance(value, str):
+        if value.startswith(("{", "[")):
+            yield from _QUOTED_KEY.findall(value)
+    elif isinstance(value, dict):
+        yield from map(str, value)
+        yield from _fields(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _fields(item)
 
 
 def _doubt(name: str) -> tuple[str, str] | None:

@@ -57,7 +57,7 @@ def to_task(row: Any, columns: Columns, rubric: tuple[Criterion, ...]) -> Task:
                 origins[role] = name
         except BadInput as error:
             raise ColumnError(name, error) from None
-        if role == "context" and not isinstance(value, str) and not (ours and name == "context"):
+        if role == "context" and not (ours and name == "context"):
             columns.check_inside(name, value)
     if not fields.get("input", "").strip():
         raise BadInput(
