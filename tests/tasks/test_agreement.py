@@ -65,6 +65,15 @@ def test_labels_written_by_hand_and_by_us(tmp_path):
         read_labels(path)
 
 
+def test_a_label_joins_those_saved_as_an_array(tmp_path):
+    (path := tmp_path / "labels.json").write_text(
+        '[\n {"task": "7", "output": "o", "labels": {"a": true}, "note": "mine"}\n]'
+    )
+    append_label(path, ours := Label("8", "p", {"a": False}))
+    assert read_labels(path) == [Label("7", "o", {"a": True}), ours]
+    assert "mine" in path.read_text()
+
+
 def test_samples_spread_over_evolve_tasks_alone():
     tasks = [
         Task(name, "q", split)

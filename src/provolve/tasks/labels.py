@@ -9,7 +9,7 @@ import msgspec
 
 from provolve.errors import BadInput
 from provolve.records import Record, digest
-from provolve.tasks.files import read_json, read_text, write_lines
+from provolve.tasks.files import read_json, write_lines
 from provolve.tasks.rows import FORMAT, FORMAT_KEY, check_format
 from provolve.tasks.task import EVOLVE, Task
 
@@ -42,10 +42,10 @@ def read_labels(path: Path) -> list[Label]:
 
 
 def append_label(path: Path, label: Label) -> None:
-    """Rewrites the file, as an editor may have changed its encoding or its last newline."""
-    before = read_text(path).rstrip() if path.exists() else ""
-    line = msgspec.json.encode({**msgspec.to_builtins(label), FORMAT_KEY: FORMAT})
-    write_lines(path, [before.encode(), line] if before else [line])
+    """Rewrites the file as JSON Lines, in whatever form or encoding it was saved."""
+    rows = [row for _, row in read_json(path)] if path.exists() else []
+    rows.append({**msgspec.to_builtins(label), FORMAT_KEY: FORMAT})
+    write_lines(path, map(msgspec.json.encode, rows))
 
 
 def to_label(
