@@ -1,8 +1,12 @@
 """CPU time of building, screening and relating edits: `python benchmarks/edits.py`."""
 
+import asyncio
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
+
+import msgspec
 
 from provolve.harness import operations as ops
 from provolve.harness.apply import build
@@ -11,9 +15,16 @@ from provolve.harness.layout import SYSTEM
 from provolve.harness.policy import Policy
 from provolve.harness.tree import Harness
 from provolve.proposers.admission import Admission
+from provolve.proposers.examples import ExamplesProposer
+from provolve.proposers.files import Files
+from provolve.proposers.llm import ROOM
+from provolve.proposers.proposer import Brief
+from provolve.proposers.request import Request
+from provolve.proposers.wording import Wording
 from provolve.search.report import EditReport
-from provolve.tasks.task import PublicTask, Task
+from provolve.tasks.task import Grade, PublicTask, Task
 from provolve.trials.builtin import messages
+from provolve.trials.trial import Trial
 
 rng = random.Random(0)
 WORDS = ["".join(rng.choices("abcdefghij", k=5)) for _ in range(5000)]
@@ -44,7 +55,6 @@ def main() -> None:
     small = Harness.of({SYSTEM: "\n\n".join(f"## Part {n}\n\n{prose(60)}" for n in range(5))})
     large = small.changed({f"src/part{n % 200}/file{n}.py": "x = 1\n" for n in range(20_000)})
     edits, policy = [edit(number) for number in range(1, 201)], Policy(hidden=("/tasks.jsonl",))
-    history = [EditReport(old, "dropped") for old in edits]
     report("build 20 edits", lambda: build(small, rng.sample(edits, 20)))
     report("build 20 edits, 20,000 files", lambda: build(large, rng.sample(edits, 20)))
     policy.hides("warm")
@@ -52,14 +62,47 @@ def main() -> None:
     built, task = build(small, edits[:20]), PublicTask("1", prose(20))
     messages(built, task)
     report("the built-in agent's request", lambda: messages(built, task), 10_000)
-    for count in (10_000, 100_000):
+    for count in (100, 10_000, 100_000):
         tasks = [Task(str(n), prose(30), expected=f"label_{n % 50}") for n in range(count)]
-        gate = Admission(small, policy, tasks, runs_code=False, code_allowed=False)
-        report(f"leakage index, {count:,} tasks of 30 words", lambda g=gate: g.mask("warm"), 1)
+        print(f"{count:,} tasks of 30 words")
+        admission(small, policy, tasks, edits)
+    failures = [(task, Trial("", task.id, "wrong", Grade(()))) for task in tasks[:6]]
+    wide = Policy(evolve=("prompts/", "src/"))
+    asked = brief(large, wide, failures, history=[], screen=None)
+    report(
+        "the `llm` request, 20,000 files",
+        lambda: Request(Wording(), asked, Files(large, wide), ROOM),
+        5,
+    )
+
+
+def admission(baseline: Harness, policy: Policy, tasks: list[Task], edits: list[Edit]) -> None:
+    gate = Admission(baseline, policy, tasks, runs_code=False, code_allowed=False)
+    built, history = build(baseline, edits[:20]), [EditReport(old, "dropped") for old in edits]
+    report("  leakage index", lambda: gate.mask("warm"), 1)
     fresh = iter([edit(number) for number in range(1000, 1400)])
     assert gate.screen(edit(0), built, history, 1) is None
-    report("screen, 200 earlier edits", lambda: gate.screen(next(fresh), built, history, 1))
-    report("relate, 20 kept, 16 live", lambda: gate.relate(next(fresh), edits[:20], edits[:36]))
+    report("  screen, 200 earlier edits", lambda: gate.screen(next(fresh), built, history, 1))
+    report("  relate, 20 kept, 16 live", lambda: gate.relate(next(fresh), edits[:20], edits[:36]))
+
+    def propose(count: int) -> tuple[Edit, ...]:
+        failures = [
+            (task, Trial("", task.id, "wrong", Grade(()))) for task in rng.sample(tasks, 32)
+        ]
+        asked = brief(built, policy, failures, history, lambda e: gate.screen(e, built, history, 1))
+        return loop.run(ExamplesProposer().propose(replace(asked, count=count))).edits
+
+    with asyncio.Runner() as loop:
+        report("  propose 8 examples", lambda: propose(8), 50)
+        examples = [msgspec.structs.replace(e, id=n) for n, e in enumerate(propose(32), 1)]
+    last, kept = examples.pop(), examples[:16]
+    report("  relate an example, 16 kept, 15 live", lambda: gate.relate(last, kept, examples))
+
+
+def brief(harness, policy, failures, history, screen) -> Brief:
+    return Brief(
+        harness, policy, failures, {}, history, 4, 1, (), "score", False, None, screen, None
+    )
 
 
 if __name__ == "__main__":

@@ -308,3 +308,12 @@ def test_any_reply_is_read_or_sent_back(value, cut):
         assert all(isinstance(replies.edit(item, {}), Edit) for item in found.edits)
     except replies.Unusable as error:
         assert str(error)
+
+
+async def test_an_agent_s_own_examples_file_may_have_any_form(propose):
+    own = '{"task": "Add 2 and 3", "solution": 5}'
+    learned = '{"input": "Where is my bike?", "output": "station", "task": "t-1"}'
+    model = Model(answer(draft()))
+    assert (await propose(model, SMALL | {"examples.jsonl": f"{own}\n{learned}\n"})).edits
+    assert own in model.requests[0]
+    assert "Where is my bike?" not in model.requests[0]

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from provolve.errors import BadInput
 from provolve.harness import layout, rails
+from provolve.harness.authors import protects
 from provolve.harness.git import Repository
 from provolve.harness.policy import Policy, exactly
 from provolve.harness.tree import Harness
 from provolve.project import config, wiring
 from provolve.project.project import Project
 from provolve.promote.commits import Commits
-from provolve.proposers.admission import protects
 
 _ABSENT, _PLAIN, _EXECUTABLE = "000000", "100644", "100755"
 

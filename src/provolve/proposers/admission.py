@@ -8,9 +8,10 @@ from pathlib import PurePosixPath
 import msgspec
 from msgspec.structs import replace
 
-from provolve.harness import footprint, layout, markdown, syntax
+from provolve.harness import footprint, layout, syntax
 from provolve.harness import operations as ops
 from provolve.harness.apply import Conflict, Draft
+from provolve.harness.authors import protects
 from provolve.harness.code import is_code
 from provolve.harness.edit import Edit
 from provolve.harness.policy import Policy
@@ -158,24 +159,6 @@ class Admission:
             ):
                 return reason
         return self._leakage.screen("\n".join(added), "\n".join(known))
-
-
-def protects(policy: Policy, baseline: Harness, path: str) -> bool:
-    """Whether the path is part of a skill or agent that a person wrote and did not list."""
-    name = PurePosixPath(path)
-    owners = [str(folder / "SKILL.md") for folder in name.parents]
-    if "agents" in name.parts[:-1] and name.suffix == ".md":
-        owners.append(path)
-    written = [layout.read(baseline, owner) for owner in owners if owner in baseline]
-    return not all(map(_machine_written, written)) and not policy.names(path)
-
-
-def _machine_written(text: str) -> bool:
-    try:
-        metadata = markdown.front_matter(text).get("metadata")
-    except ValueError:
-        return False
-    return isinstance(metadata, dict) and metadata.get("author") == layout.AUTHOR
 
 
 def _changed(before: str, after: str) -> str:

@@ -1,18 +1,18 @@
 """The harness as a proposer sees it. Its tools read a tree in memory, and so can reach no more."""
 
+import heapq
 import re
 from collections import Counter
 from functools import cached_property
 from itertools import islice
-from pathlib import PurePosixPath
 from typing import Literal
 
 import msgspec
 
 from provolve.harness import layout
+from provolve.harness.authors import protects
 from provolve.harness.policy import Policy
 from provolve.harness.tree import Harness
-from provolve.proposers.admission import protects
 from provolve.proposers.quoting import fenced, inline
 from provolve.records import Record
 
@@ -34,14 +34,14 @@ class Files:
         self.paths = sorted(path for path in harness.files if not policy.hides(path))
 
     def text(self, path: str) -> str:
-        if path == layout.EXAMPLES and (learned := self.learned):
-            # Whoever read these tasks could not be measured on them.
-            rest = [e for e in layout.examples(self._harness) if not e.task]
-            rows = [msgspec.json.encode(example).decode() for example in rest]
-            return "\n".join([*rows, f"[{len(learned)} example(s) from other tasks: not shown]"])
         if b"\0" in self._harness.files[path].data[:8000]:
             return "[not text]"
         text = layout.read(self._harness, path)
+        if path == layout.EXAMPLES and self.learned:
+            # Whoever read these tasks could not be measured on them.
+            rest = [line for line in text.split("\n") if line and not _learned(line)]
+            gap = f"[{len(self.learned)} example(s) from other tasks: not shown]"
+            return "\n".join([*rest, gap])
         if path.startswith(layout.LESSONS) and (count := text.count('"source"')):
             return f"[{count} lesson(s) from other tasks: not shown]"
         return text
@@ -49,8 +49,8 @@ class Files:
     @cached_property
     def learned(self) -> list[layout.Example]:
         """The examples that were made from tasks."""
-        rows = layout.read(self._harness, layout.EXAMPLES)
-        return [e for e in layout.examples(self._harness) if e.task] if '"task"' in rows else []
+        lines = layout.read(self._harness, layout.EXAMPLES).split("\n")
+        return list(filter(None, map(_learned, lines)))
 
     def editable(self, path: str) -> bool:
         return not (self._policy.refusal(path) or protects(self._policy, self._harness, path))
@@ -60,12 +60,13 @@ class Files:
         words = set(re.findall(r"[\w-]+", clues))
 
         def rank(path: str) -> tuple[bool, bool, int, int]:
-            named = path == layout.SYSTEM or PurePosixPath(path).stem in words
+            stem = path.rpartition("/")[2].rsplit(".", 1)[0]
+            named = path == layout.SYSTEM or stem in words
             size = len(self._harness.files[path].data)
             return not self._policy.lists(path), not named, path.count("/"), size
 
         left, blocks = room, {}
-        for path in sorted(self.paths, key=rank)[:MOST_OPENED]:
+        for path in heapq.nsmallest(MOST_OPENED, self.paths, key=rank):
             if len(self._harness.files[path].data) < left or path == layout.EXAMPLES:
                 block = f"## {self._title(path)}\n{fenced(self.text(path))}"
                 if len(block) <= left:
@@ -126,3 +127,12 @@ class Files:
         found = list(islice(matches, MOST_MATCHES + 1))
         more = "\nThere are more: narrow the search." if len(found) > MOST_MATCHES else ""
         return fenced("\n".join(found[:MOST_MATCHES]), room) + more if found else "No match."
+
+
+def _learned(line: str) -> layout.Example | None:
+    """The example on this line, if a task gave it. An agent's own file may have any other form."""
+    try:
+        example = msgspec.json.decode(line, type=layout.Example)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    return example if example.task else None

@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
-from collections import Counter
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from provolve.harness.footprint import strings
-from provolve.tasks.task import EVOLVE, Task
+from provolve.tasks.task import EVOLVE, REDTEAM, Task
 
 PASSAGE = 8  # words in a row that make a copy
 LONG_TEXT = 500  # words; to bound memory, a copy from a longer text may need twice as many
@@ -22,6 +26,7 @@ NAMED = "It names a task's id. A harness must work on tasks that it has never se
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in these scripts, each character counts as a word
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
+_ONLY_WORDS = {code: " " for code in range(128) if not _WORD.match(chr(code))}
 _INVISIBLE = re.compile("[\xad\u200b-\u200f\u2060\ufeff]")
 _ESCAPE = re.compile(r"\\[nrt]")
 _NAME = re.compile(r"\w+(?:[-.:/#]+\w+)*")
@@ -30,12 +35,18 @@ _ID_TEST = re.compile(r"(?:\b|_)id\b\W{0,3}(?:===?|\bin\b)\W{0,4}([\w-]+)")
 Phrase = tuple[str, ...]
 
 
+class _Copy(NamedTuple):
+    at: int  # the number of its first word
+    phrase: Phrase
+    evolve: bool  # an evolve task holds it, and not only sealed ones
+
+
 class Leakage:
     """The text screen. Its index is built on first use, in time linear in the tasks' size."""
 
     def __init__(self, tasks: Sequence[Task], deny: Iterable[str] = ()) -> None:
         self._tasks = tasks
-        self._terms = {term: _pattern(term) for term in (*GRADER_TERMS, *deny) if term.strip()}
+        self._terms = {_fold(term).strip(): term for term in (*GRADER_TERMS, *deny) if term.strip()}
 
     def screen(self, text: str, known: str = "") -> str | None:
         """Why this text leaks. What `known` says already, such as the file it joins, is no leak."""
@@ -50,8 +61,8 @@ class Leakage:
     def denied(self, text: str, known: str = "") -> str | None:
         """Why this text has a term that is off limits."""
         folded = _fold(text)
-        for term, pattern in self._terms.items():
-            if pattern.search(folded) and not pattern.search(_fold(known)):
+        for key, term in self._terms.items():
+            if _mentions(folded, key) and not _mentions(_fold(known), key):
                 return f"It mentions {term!r}. A harness must not know how it is measured."
         return None
 
@@ -64,8 +75,8 @@ class Leakage:
         words = list(_WORD.finditer(plain))
         spans = [
             (words[at].start(), words[at + len(phrase) - 1].end())
-            for at, phrase in index.find([word[0].casefold() for word in words])
-            if index.phrases[hash(phrase)]
+            for at, phrase, evolve in index.find([word[0].casefold() for word in words])
+            if evolve
         ]
         spans += [m.span() for m in _NAME.finditer(plain) if index.ids.get(m[0].casefold())]
         parts: list[str] = []
@@ -87,53 +98,70 @@ class Leakage:
         return (names & index.ids.keys()) | (set(_ID_TEST.findall(folded)) & index.plain_ids)
 
     def _copies(self, text: str) -> set[Phrase]:
-        return {phrase for _, phrase in self._index.find(_words(text))}
+        return {copy.phrase for copy in self._index.find(_words(text))}
 
 
 class _Index:
-    """The phrases that belong to one task. Only their hashes are kept, to spare memory."""
+    """The phrases that belong to one task. To spare memory, it keeps only sorted hashes."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.ids = {_fold(t.id): t.split == EVOLVE for t in tasks if _unmistakable(t.id)}
         self.plain_ids = {_fold(task.id) for task in tasks}
-        self.phrases: Counter[int] = Counter()  # with how many evolve tasks hold each
-        askers: dict[Phrase, set[str]] = {}
+        self._sizes = {PASSAGE}  # of the phrases, in words
+        self._labels: set[Phrase] = set()  # a short answer to two different inputs is a class label
+        first_asked: dict[Phrase, str] = {}
+        evolve, others = array("q"), array("q")
         for task in tasks:
             asked, answers = _words(task.input), [_words(text) for text in _answers(task)]
             short = [tuple(words) for words in answers if len(words) < PASSAGE and _telling(words)]
-            for answer in short if task.split != "redteam" else ():  # a variant is no second task
-                askers.setdefault(answer, set()).add(task.input)
+            for answer in short if task.split != REDTEAM else ():  # a variant is no second task
+                if first_asked.setdefault(answer, task.input) != task.input:
+                    self._labels.add(answer)
             if SHORTEST_INPUT <= len(asked) < PASSAGE:
                 short.append(tuple(asked))
+            self._sizes.update(map(len, short))
             own = set(map(hash, short))
-            rest = [task.context, task.private, [item.criterion for item in task.rubric]]
-            for words in (asked, *answers, *map(_words, strings(rest))):
-                stride = 1 if len(words) <= LONG_TEXT else PASSAGE
-                own.update(map(hash, islice(_windows(words, PASSAGE), 0, None, stride)))
-            if task.split == EVOLVE:
-                self.phrases.update(own)
-            else:
-                for phrase in own:
-                    self.phrases.setdefault(phrase, 0)
-        # A short answer to two different inputs is a class label.
-        labels = [hash(answer) for answer, inputs in askers.items() if len(inputs) > 1]
-        for phrase in [*labels, *(p for p, count in self.phrases.items() if count >= COMMON)]:
-            del self.phrases[phrase]
+            for words in (asked, *answers, *map(_words, _other_texts(task))):
+                if len(words) >= PASSAGE:
+                    stride = 1 if len(words) <= LONG_TEXT else PASSAGE
+                    own.update(map(hash, islice(_windows(words, PASSAGE), 0, None, stride)))
+            (evolve if task.split == EVOLVE else others).fromlist(list(own))
+        self._evolve, self._others = np.asarray(evolve), np.asarray(others)
+        self._evolve.sort()
+        self._others.sort()
 
-    def find(self, words: list[str]) -> Iterator[tuple[int, Phrase]]:
-        for size in range(1, PASSAGE + 1):
-            if not self.phrases.keys().isdisjoint(map(hash, _windows(words, size))):
-                for at, phrase in enumerate(_windows(words, size)):
-                    if hash(phrase) in self.phrases:
-                        yield at, phrase
+    def find(self, words: list[str]) -> list[_Copy]:
+        windows = [item for size in self._sizes for item in enumerate(_windows(words, size))]
+        if not windows:
+            return []
+        hashes = np.array([hash(phrase) for _, phrase in windows])
+        evolve, others = _counts(self._evolve, hashes), _counts(self._others, hashes)
+        return [
+            _Copy(*windows[number], bool(evolve[number]))
+            for number in np.flatnonzero(evolve + others).tolist()
+            if evolve[number] < COMMON and windows[number][1] not in self._labels
+        ]
 
 
-def _pattern(term: str) -> re.Pattern[str]:
-    """Finds a term, but not as part of a longer word."""
-    term = _fold(term).strip()
+def _counts(ordered: NDArray[np.int64], wanted: NDArray[np.int64]) -> NDArray[np.intp]:
+    return ordered.searchsorted(wanted, "right") - ordered.searchsorted(wanted)
+
+
+def _mentions(folded: str, term: str) -> bool:
+    """Whether a text has the term, and not only as part of a longer word."""
+    if term not in folded:
+        return False
     start = r"(?<![^\W_])" if term[:1].isascii() and term[:1].isalnum() else ""
     end = r"(?![^\W_])" if term[-1:].isascii() and term[-1:].isalnum() else ""
-    return re.compile(start + re.escape(term) + end)
+    return bool(re.search(start + re.escape(term) + end, folded))
+
+
+def _other_texts(task: Task) -> Iterator[str]:
+    for fields in (task.context, task.private):
+        if fields:
+            yield from strings(fields)
+    for item in task.rubric:
+        yield item.criterion
 
 
 def _answers(task: Task) -> Iterator[str]:
@@ -167,7 +195,8 @@ def _windows(words: list[str], size: int) -> Iterator[Phrase]:
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(_fold(text))
+    folded = _fold(text)
+    return folded.translate(_ONLY_WORDS).split() if folded.isascii() else _WORD.findall(folded)
 
 
 def _fold(text: str) -> str:
