@@ -1,14 +1,19 @@
 """`review`: the queue, rejections, contract changes, and accepting in part."""
 
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
 
+from provolve.engine.events import Reported
 from provolve.engine.runs import Run
 from provolve.harness.edit import Edit
 from provolve.harness.operations import ChangeContract
+from provolve.search.events import Issued, Measured, Outcome
+from provolve.tasks.task import Grade
 from provolve.testing.server import Fault
+from provolve.trials.trial import Trial
 
 
 def taught(home):
@@ -111,3 +116,76 @@ def test_a_contract_change_is_reviewed_alone(home):
     assert home.git("rev-parse", "HEAD") == head
     home("review", "accept")
     assert "ticket" in home.read("prompts/system.md")
+
+
+def test_a_queued_result_is_named_so_that_no_later_one_is_approved_in_its_place(home):
+    first = home.run()
+    home.run(home.lessons(["nonsense"]))
+    home(*re.search(r"`(apply --yes.*?)`", home("apply", "--run", first).stdout)[1].split())
+    assert taught(home) == ["repair", "account", "station"]
+
+
+def test_a_task_is_shown_only_for_the_edit_that_explains_it(home):
+    run = home.run()
+    fixed, joint = [task.id for task in home.project.tasks() if not task.sealed][:2]
+    # Edit 1 fixes the first task, and mostly comes with edit 2. Nothing parts 2 and 3 on the other.
+    trials = [(v, fixed, 1 in v) for v in [(), (), (), (1, 2), (1, 2), (1, 2), (1,), (2,)]]
+    trials += [((), joint, False), ((2, 3), joint, True)]
+    with home.project.write() as journal:
+        reported = journal.last(run, Reported)
+        journal.append(run, Issued(1, "slate", tuple(trial[:2] for trial in trials)))
+        for at, (_, task, passed) in enumerate(trials):
+            journal.append(run, Trial("", task, str(passed), Grade(())), f"1.{at}")
+        journal.append(run, Measured(1, tuple(Outcome(float(trial[2])) for trial in trials)))
+        journal.append(run, reported)
+    shown = {
+        p["id"]: [(c["task"], c["before"], c["after"], c["alongside"]) for c in p["outputs"]]
+        for p in home.json("review")["proposals"]
+    }
+    assert shown == {
+        1: [(fixed, "False", "True", [])],
+        2: [(joint, "False", "True", [3])],
+        3: [(joint, "False", "True", [2])],
+    }
+
+
+def test_edits_are_measured_again_on_a_branch_that_has_moved(home, model):
+    whole = home.run()
+    head = home.commit({"prompts/system.md": "Route it, please.\n"})
+    paid = len(model.requests)
+    assert home.json("review")["rebasable"]
+    home("review", "accept", 1, code=1)
+    words = re.search("`provolve (.*?)`", home("review", "accept", code=1).stderr)[1].split()
+    home.write("examples.jsonl", "mine")
+    assert "Uncommitted" in home(*words, code=1).stderr
+    home.commit()
+    assert "examples.jsonl too" in home(*words, code=1).stderr
+    home.git("reset", "--hard", head)
+    home.configure('"examples.jsonl", ', "")
+    assert "`evolve` list" in home(*words, code=1).stderr
+    home.git("reset", "--hard", head)
+    assert len(model.requests) == paid
+
+    outcome = home.json(*words)
+    assert (outcome["status"], taught(home)) == ("merged", ["repair", "account", "station"])
+    assert ["please" in str(body) for body in model.requests[paid:]] == [True] * 96
+    assert home.git("diff", f"provolve/{outcome['run']}") == "" and outcome["run"] != whole
+    assert home.json("status")["looks"] == 2 and "is sound" in home("audit").stdout
+    home("report")
+    home("verify", "cert.json")
+    home("rollback")
+    assert home.git("diff", head) == ""
+
+
+def test_edits_that_a_later_commit_has_made_useless_are_not_merged(home, model):
+    home.write("prompts/system.md", "Route it with care.\n")
+    home.run()
+    home.write("prompts/other.md", "Refuse.\n")
+    home.git("add", "prompts/other.md")
+    home.git("commit", "-qm", "Mine")
+    assert "Commit prompts/system.md" in home("review", "accept", "--rebase", code=1).stderr
+    head = home.commit()
+    model.script = lambda body: "No."
+    outcome = home.json("review", "accept", "--rebase")
+    assert (outcome["status"], outcome["verdict"]) == ("queued", "not_proven")
+    assert home.git("rev-parse", "HEAD") == head

@@ -53,12 +53,16 @@ def show(
         return say(f"\n{found.obstacle or 'This branch has the result already.'}")
     flag = f" --run {name}" if name else ""
     say(f"\nNext: `{command(project, f'review accept{flag}')}` merges all that are not rejected;")
-    say('`review accept ID...` takes some, and `review reject ID... --reason "..."` declines.')
+    say(f"`review accept{flag} ID...` takes some, and")
+    say(f'`review reject{flag} ID... --reason "..."` declines.')
 
 
 @review.command()
 def accept(
     ids: Annotated[list[int] | None, typer.Argument(help="By default, all not rejected.")] = None,
+    rebase: Annotated[
+        bool, typer.Option("--rebase", help="If the branch has moved, measure on top of it first.")
+    ] = False,
     name: RunName = None,
     as_json: Json = False,
 ) -> None:
@@ -69,7 +73,7 @@ def accept(
     project = shell.project()
     outcome = work(
         project,
-        lambda journal, watcher: accept(project, journal, watcher, name, ids or ()),
+        lambda journal, watcher: accept(project, journal, watcher, name, ids or (), rebase),
         shell.notices,
     )
     emit(outcome) if as_json else say(f"{outcome.summary}\n{told(project, outcome)}")
@@ -129,6 +133,7 @@ def rollback(
 def told(project: "Project", outcome: "Outcome") -> str:
     """What became of a result, for people."""
     cautions = "".join(f"\n  ! {_short(caution, 300)}" for caution in outcome.cautions)
+    flag = f"--run {outcome.run}"  # the latest run may be another, now or when they come back
     if generation := outcome.generation:
         return (
             f"Merged as generation {generation.number}, tagged {generation.tag}"
@@ -137,9 +142,9 @@ def told(project: "Project", outcome: "Outcome") -> str:
         )
     return {
         "queued": f"Not merged: it is queued for review.{cautions}\n"
-        f"`{command(project, 'review')}` shows it, and `apply --yes` approves it whole.",
+        f"`{command(project, f'review {flag}')}` shows it, and `apply --yes {flag}` approves it.",
         "approved": "The contract change is approved. Nothing is merged until you accept the rest, "
-        f"with `{command(project, 'review accept')}`.",
+        f"with `{command(project, f'review accept {flag}')}`.",
         "present": "This branch has the result already.",
         "empty": "The run kept no edit, so there is nothing to merge.",
     }[outcome.status]
@@ -160,7 +165,7 @@ def _shown(proposal: "Proposal", whole: bool) -> Iterator[str]:
     if proposal.rejected:
         yield f"    Rejected: {proposal.rejected}"
     elif proposal.alone:
-        yield f"    It changes a contract, so decide it alone: `review accept {proposal.id}`."
+        yield "    It changes a contract, so accept or reject it alone first."
     lines = proposal.diff.splitlines()
     yield from (f"    {line}" for line in lines[: None if whole else MOST_DIFF_LINES])
     if not whole and len(lines) > MOST_DIFF_LINES:
@@ -168,6 +173,8 @@ def _shown(proposal: "Proposal", whole: bool) -> Iterator[str]:
     for change in proposal.outputs:
         old, new = change.scores
         yield f"    {'Better' if new > old else 'Worse'} on {change.task}: {short(change.input)}"
+        if others := ", ".join(map(str, change.alongside)):
+            yield f"      other edits explain this just as well: {others}"
         before, after = (count(trials, "trial") for trials in change.trials)
         yield f"      before ({old:.0%} in {before}): {short(change.before)}"
         yield f"      after ({new:.0%} in {after}): {short(change.after)}"

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 from urllib.parse import quote
 
 import msgspec
@@ -32,6 +32,10 @@ class Generation(msgspec.Struct, frozen=True):
     run: str
     harness: str
     rolled_back: bool = False
+
+
+class Moved(GateFailed):
+    """Later commits changed the harness, but the result could be measured again on top of them."""
 
 
 class Plan(NamedTuple):
@@ -72,19 +76,15 @@ def plan(repository: Repository, run: Run, result: Harness) -> Plan:
     """Raises GateFailed where a merge would lose work, or give a harness that was not measured."""
     head, hides, started = _head(repository), run.policy.hides, run.started
     committed, baseline = repository.harness(head, hides), run.baseline(repository)
-    pending = baseline.differences(committed)
-    if pending:
-        start = repository.harness(started.head, hides)
-        if moved := sorted({*pending} & {*committed.differences(start)}):
-            raise GateFailed(
-                f"The branch has moved since run {run.id} began: {_listed(moved)} changed, so the "
-                "merged harness would not be the one that was measured. Run again from here, "
-                f"or merge {run.branch} by hand and test that with `provolve check`."
-            )
+    pending, written = baseline.differences(committed), result.differences(baseline)
+    if pending and (
+        moved := {*pending} & {*committed.differences(repository.harness(started.head, hides))}
+    ):
+        _refuse_moved(repository, run, moved, {*pending} - moved, written)
     base = started.commit if head == started.head else head
     if pending and base == head:
         base = repository.commit(head, committed, baseline, "Commit the measured baseline\n")
-    _refuse_dirty(repository, base, sorted({*pending, *result.differences(baseline)}))
+    _refuse_dirty(repository, base, sorted({*pending, *written}))
     return Plan(head, base, baseline, result)
 
 
@@ -146,6 +146,29 @@ def _head(repository: Repository) -> str:
     return repository.resolve("HEAD")
 
 
+def _refuse_moved(
+    repository: Repository, run: Run, moved: set[str], uncommitted: set[str], written: Sequence[str]
+) -> NoReturn:
+    """Says how to go on. `uncommitted` files are in the baseline, and still in no commit."""
+    why = (
+        f"The branch has moved since run {run.id} began: {_listed(moved)} changed, so the merged "
+        "harness would not be the one that was measured."
+    )
+    if clashes := moved.intersection(written):
+        raise GateFailed(
+            f"{why} The edits change {_listed(clashes)} too. Run again from here, or merge "
+            f"{run.branch} by hand and test that with `provolve check`."
+        )
+    way = (
+        f"`provolve review accept --rebase --run {run.id}` measures the edits again on top of the "
+        "branch, which costs a verdict's trials, and merges them if they hold."
+    )
+    if uncommitted:
+        raise GateFailed(f"{why} Commit {_listed(uncommitted)}, as the run had it. Then {way}")
+    _refuse_dirty(repository, "HEAD", written)
+    raise Moved(f"{why} {way}")
+
+
 def _refuse_dirty(repository: Repository, expected: str, paths: Sequence[str]) -> None:
     """Refuses unless these files are as in the `expected` tree, with nothing else staged."""
 
@@ -167,7 +190,7 @@ def _refuse_dirty(repository: Repository, expected: str, paths: Sequence[str]) -
             dirty.add(path)
     if dirty:
         raise GateFailed(
-            f"Uncommitted work in {_listed(sorted(dirty))} is in the way. Nothing was changed. "
+            f"Uncommitted work in {_listed(dirty)} is in the way. Nothing was changed. "
             "Stash it or move it aside, then try again."
         )
 
@@ -212,5 +235,5 @@ def _is_ancestor(repository: Repository, old: str, new: str) -> bool:
     return repository.succeeds("merge-base", "--is-ancestor", old, new)
 
 
-def _listed(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + f" and {len(paths) - 3} more" * (len(paths) > 3)
+def _listed(paths: set[str]) -> str:
+    return ", ".join(sorted(paths)[:3]) + f" and {len(paths) - 3} more" * (len(paths) > 3)

@@ -16,13 +16,13 @@ from provolve.harness.edit import Edit
 from provolve.harness.operations import ChangeContract
 from provolve.harness.tree import Harness
 from provolve.journal import Journal
-from provolve.project import wiring
 from provolve.project.project import Project
 from provolve.promote import generations
 from provolve.promote.events import Approved
 from provolve.promote.generations import Generation
 from provolve.records import digest
-from provolve.tasks.task import Grader
+from provolve.tasks.grading import Grading
+from provolve.tasks.task import Grader, Task
 
 # `approved`: a contract change was accepted alone. `present`: the branch has the result already.
 Status = Literal["merged", "queued", "approved", "present", "empty"]
@@ -113,24 +113,29 @@ def doubts(run: Run) -> Iterator[str]:
         yield "The result rests on a model's judgement."
 
 
-def cautions(project: Project, run: Run) -> Iterator[str]:
+def cautions(project: Project, run: Run, tasks: list[Task]) -> Iterator[str]:
     """What a person should know of a result before approving it."""
     yield from doubts(run)
     manifest, model = run.started.manifest, project.config.models.policy
     if (measured := manifest.models.get("policy")) != model:
         yield f"It was measured on {measured}, and provolve.toml names {model}."
-    if manifest.tasks != digest(tasks := project.tasks()):
+    if manifest.tasks != digest(tasks):
         yield "The tasks have changed since it was measured."
-    grader: Grader = wiring.grader(project)
-    if project.config.domain.name:  # which may bring its own
-        grader = wiring.rig(project, tasks, run.baseline(project.repository)).grader
-    if manifest.grader != grader.identity:
+    if manifest.grader != _grader(project, run, tasks).identity:
         yield "The grader has changed since it was measured."
     for generation in generations.history(project.repository):
         if generation.rolled_back and generation.harness == verdict_of(run).harness:
             yield f"It was rolled back as generation {generation.number}."
     for edit in kept(run):
         yield from (f"Edit {edit.id} was flagged: {flag}" for flag in edit.flags)
+
+
+def _grader(project: Project, run: Run, tasks: list[Task]) -> Grader:
+    if not project.config.domain.name:  # which may bring its own
+        return Grading(project.config.grading, project.root)
+    from provolve.project import wiring  # it loads all that trials need
+
+    return wiring.rig(project, tasks, run.baseline(project.repository)).grader
 
 
 def unlisted(project: Project, run: Run) -> list[str]:
@@ -161,7 +166,7 @@ def promote(project: Project, run: Run, *, approved: bool) -> Outcome:
     if generations.holds(repository, run, concluded.harness):
         return outcome("present", run)
     plan = generations.plan(repository, run, result(project, run))
-    warned = list(cautions(project, run))
+    warned = list(cautions(project, run, project.tasks()))
     if not approved and (reasons := warned + unlisted(project, run)):
         return outcome("queued", run, reasons)
     refuse_bundled_contracts(run, kept(run))

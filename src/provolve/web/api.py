@@ -51,12 +51,16 @@ class Stopping(msgspec.Struct):
 
 
 class Decision(msgspec.Struct, forbid_unknown_fields=True):
-    """With no `edits`, it is about all of them. A rejection needs a `reason`."""
+    """With no `edits`, it is about all of them. A rejection needs a `reason`.
+
+    With `rebase`, an acceptance is measured again first if the branch has moved.
+    """
 
     action: Literal["accept", "reject"]
     edits: list[Annotated[int, msgspec.Meta(ge=1, le=10**9)]] = []
     reason: Annotated[str, msgspec.Meta(max_length=reviewing.MOST_REASON_CHARS)] = ""
     run: str | None = None
+    rebase: bool = False
 
 
 class Decided(msgspec.Struct):
@@ -218,7 +222,8 @@ async def decide_review(site: Site, project: str, body: Decision) -> Decided:
             raise Unusable("Give a reason. Later proposers read it.")
         site.jobs.refuse_busy(found)
         return Decided(rejected=await asyncio.to_thread(reject))
-    job = site.jobs.launch(found, ["review", "accept", *map(str, {*body.edits}), f"--run={run}"])
+    flags = [f"--run={run}", *["--rebase"] * body.rebase]
+    job = site.jobs.launch(found, ["review", "accept", *map(str, {*body.edits}), *flags])
     await job.wait(PATIENCE)
     await _refuse_failed(found, job)
     output = b"" if job.running else job.output

@@ -55,7 +55,7 @@ def change(project: Project, run: Run, id: str) -> Change:
     earlier = [reports[str(number)].edit for number in _base(source, edit)]
     before = build(source.baseline(project.repository), earlier)
     try:
-        text = "".join(diff(before, apply(before, edit)))
+        text = diff(before, apply(before, edit))
     except Conflict:
         text = None
     return msgspec.convert(report_data(reports[id]) | {"id": id, "diff": text}, Change)

@@ -7,7 +7,7 @@ stands for whichever of the two its variant is nearer to, and a task shows its n
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -15,9 +15,9 @@ from provolve.engine.runs import Run
 from provolve.evidence.events import searched
 from provolve.harness.edit import Variant
 from provolve.project.project import Project
+from provolve.promote.results import Jobs, Result
 from provolve.search.events import Issued, Measured, Proposed
 from provolve.tasks.task import Task
-from provolve.trials.trial import Trial
 from provolve.web.errors import NotFound
 from provolve.web.views import sealing
 from provolve.web.views.folds import Fold
@@ -97,15 +97,7 @@ class Comparison(msgspec.Struct):
     after: Shown | None
 
 
-class _Seen(NamedTuple):
-    score: float
-    job: int
-    place: int
-    variant: Variant
-    failed: tuple[str, ...]
-
-
-_Nearest = tuple[int, list[_Seen]]  # a distance, and the trials at it
+_Nearest = tuple[int, list[Result]]  # a distance, and the trials at it
 
 
 class Scores(Fold):
@@ -115,23 +107,18 @@ class Scores(Fold):
         super().__init__()
         self.causes: dict[str, str] = {}
         self.read: dict[int, tuple[str, ...]] = {}
-        self._seen: dict[Variant, list[tuple[str, _Seen]]] = defaultdict(list)
-        self._open: dict[int, Issued] = {}
+        self._seen: dict[Variant, list[Result]] = defaultdict(list)
+        self._jobs = Jobs()
         self._nearest: dict[Variant, dict[str, list[_Nearest | None]]] = {}
 
     def apply(self, event: Issued | Measured | Proposed) -> None:
-        if isinstance(event, Issued):
-            self._open[event.job] = event
-        elif isinstance(event, Proposed):
+        if isinstance(event, Proposed):
             self.causes |= event.causes
             self.read |= {edit.id: edit.read for edit in event.edits}
-        else:
+            return
+        for result in self._jobs.take(event):
+            self._seen[result.variant].append(result)
             self._nearest.clear()
-            results = zip(self._open.pop(event.job).trials, event.outcomes, strict=True)
-            for place, ((variant, task), outcome) in enumerate(results):
-                if outcome:
-                    seen = _Seen(outcome.score, event.job, place, variant, outcome.failed)
-                    self._seen[variant].append((task, seen))
 
     def nearest(self, incumbent: Variant) -> dict[str, list[_Nearest | None]]:
         """For each task, its trials nearest to the baseline and those nearest to the incumbent."""
@@ -142,10 +129,10 @@ class Scores(Fold):
                 distance, side = min(
                     (len(variant), 0), (len(kept.symmetric_difference(variant)), 1)
                 )
-                for task, seen in trials:
-                    best = found[task][side]
+                for seen in trials:
+                    best = found[seen.task][side]
                     if not best or distance < best[0]:
-                        found[task][side] = distance, [seen]
+                        found[seen.task][side] = distance, [seen]
                     elif distance == best[0]:
                         best[1].append(seen)
             self._nearest[incumbent] = dict(found)
@@ -197,7 +184,7 @@ def comparison(project: Project, run: Run, id: str) -> Comparison:
 
 def _rows(
     project: Project, run: Run, wanted: dict[str, Task]
-) -> Iterator[tuple[TaskRow, list[_Seen | None]]]:
+) -> Iterator[tuple[TaskRow, list[Result | None]]]:
     incumbent = run.incumbent
     with Scores.of(project, searched(run)) as scores:
         nearest, named = scores.nearest(incumbent), dict(scores.causes)
@@ -213,7 +200,7 @@ def _rows(
         yield TaskRow(id, task.input, change, cause, before, after, id in read), [old, new]
 
 
-def _side(distance: int, trials: list[_Seen]) -> tuple[Side, _Seen]:
+def _side(distance: int, trials: list[Result]) -> tuple[Side, Result]:
     median = sorted(trials)[(len(trials) - 1) // 2]
     return Side(fmean([t.score for t in trials]), len(trials), median.score >= 1, distance), median
 
@@ -226,14 +213,14 @@ def _change(before: Side | None, after: Side | None) -> Change:
     return "passing" if after.passed else "failing"
 
 
-def _symptom(failure: _Seen) -> str:
+def _symptom(failure: Result) -> str:
     """For a task whose cause no proposer has named. A crashed trial has no checks."""
     checks = ", ".join(dict.fromkeys(failure.failed))
     return f"fails the check: {checks}" if checks else "no gradable answer"
 
 
-def _shown(run: Run, seen: _Seen, stands_for: Variant) -> Shown:
-    trial = next(run.journal.read(run.id, Trial, key=f"{seen.job}.{seen.place}")).event
+def _shown(run: Run, seen: Result, stands_for: Variant) -> Shown:
+    trial = seen.trial(run)
     return Shown(
         trial.score,
         trial.output,

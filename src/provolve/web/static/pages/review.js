@@ -10,7 +10,7 @@ import {redraw} from "../store.js";
 
 const UNFOLDED = 3;
 const OUTCOMES = {
-  queued: "This part did less well than the whole, so it is not merged. Its own verdict is shown for review.",
+  queued: "Measured again, it did less well, so it is not merged. Its own verdict is shown for review.",
   approved: "The contract change is approved. Nothing is merged until you accept the rest.",
   present: "The branch has this result already.",
   empty: "The run kept no edit, so there is nothing to merge.",
@@ -46,13 +46,13 @@ export function review({run, api, get}) {
       h("section.lead.small", {class: tone(queue.verdict)}, h("p", queue.summary)),
       !undecided && notice("good", "Your branch has this result. `provolve rollback` takes a merge back."),
       run.error && notice("bad", run.error),
-      queue.obstacle && notice("bad", queue.obstacle),
+      queue.obstacle && notice(queue.rebasable ? "warn" : "bad", queue.obstacle),
       queue.cautions.length > 0 && h("ul.notice.warn", queue.cautions.map((text) => h("li", text))),
       undecided && h("div.tools.decide",
         hint(run.busy ? "Something is at work on this project. Decisions wait for it." : `${chosen.length} of ${count(queue.proposals.length, "edit")} selected, the surest gain first.`),
         h("div.buttons",
           button("danger", "Reject selected", () => reject(decide, chosen), !chosen.length),
-          button("primary", `Accept ${count(chosen.length, "edit")}`, accepting(chosen), !chosen.length || queue.status === "blocked"))),
+          button("primary", `Accept ${count(chosen.length, "edit")}`, accepting(chosen), !chosen.length || (queue.status === "blocked" && !queue.rebasable)))),
       queue.proposals.map((each, at) => proposal(each, at < UNFOLDED, ...controls(each))),
     ];
   });
@@ -66,12 +66,13 @@ function proposal({id, component, hypothesis, effect, trials, tokens, needs, alo
     Math.abs(tokens) >= 0.5 && `${signed(tokens)} tokens a trial`,
     ...needs.map((other) => `needs edit ${other}`),
   ];
-  const output = ({task, input, before, after, scores, trials}) =>
+  const output = ({task, input, before, after, scores, trials, alongside}) =>
     h("div.output",
       h("p.text", badge(scores[1] > scores[0] ? "fixed" : "broken", scores[1] > scores[0] ? "Better" : "Worse"), " ",
         h("a", {href: tabLink("tasks", {search: task, open: task})}, input.slice(0, 300))),
       h("div.sides", [["Without it", before], ["With it", after]].map(([name, said], at) =>
-        h("div", h("small", `${name}: ${percent(scores[at], 0)} in ${count(trials[at], "trial")}`), quoted(said)))));
+        h("div", h("small", `${name}: ${percent(scores[at], 0)} in ${count(trials[at], "trial")}`), quoted(said)))),
+      alongside.length > 0 && hint(`Other edits explain this just as well: ${alongside.join(", ")}.`));
   return h("article.card.proposal", {key: id},
     h("header", tick,
       h("div.what", h("h2", h("span.id", id), hypothesis), h("small", evidence.filter(Boolean).join(" · "))),
@@ -84,15 +85,17 @@ function proposal({id, component, hypothesis, effect, trials, tokens, needs, alo
 function accept(decide, edits, queue, project) {
   const part = edits.length < queue.proposals.length;
   const approving = part && edits.length === 1 && edits[0].alone;
+  const rebase = queue.rebasable;
+  const why = rebase ? "The branch has moved, so these edits are measured again" : "The verdict was on the whole result, so this part is measured";
   const body = [
     h("p", prose(approving
       ? "This approves the contract change, to be merged with the edits that you accept next."
       : "This merges into the project's present branch, as a tagged generation. `provolve rollback` takes it back.")),
-    part && !approving && notice("warn", "The verdict was on the whole result, so this part is measured on sealed tasks first. That costs trials, and counts as another look at them."),
+    (part || rebase) && !approving && notice("warn", `${why} on sealed tasks first. That costs trials, and counts as another look at them.`),
     queue.cautions.length > 0 && h("ul.notice.warn", queue.cautions.map((text) => h("li", text))),
   ];
-  return ask(`Accept ${count(edits.length, "edit")}`, body, approving ? "Approve" : part ? "Measure and merge" : "Merge", async () => {
-    const {outcome} = await decide({action: "accept", edits: edits.map(({id}) => id)});
+  return ask(`Accept ${count(edits.length, "edit")}`, body, approving ? "Approve" : part || rebase ? "Measure and merge" : "Merge", async () => {
+    const {outcome} = await decide({action: "accept", rebase, edits: edits.map(({id}) => id)});
     location.hash = projectLink(project, "review", {run: outcome?.run});
     const {number, tag} = outcome?.generation ?? {};
     if (!outcome) toast("It is being measured on sealed tasks, and is merged if it holds. This page will follow.");

@@ -1,0 +1,114 @@
+"""Outputs before and after an edit, drawn from the search's own trials.
+
+Most trials hold many edits, and an edit can look good on a task only because it came along with
+the one that fixed it. So a task is shown only for the edits that explain its scores best.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+import msgspec
+
+from provolve.engine.runs import Run
+from provolve.evidence.events import searched
+from provolve.harness.edit import Edit
+from provolve.promote.results import Result, results
+from provolve.tasks.task import Task
+
+
+class Change(msgspec.Struct, frozen=True):
+    """An evolve task without an edit and with it. Other edits may differ between the two."""
+
+    task: str
+    input: str
+    before: str
+    after: str
+    scores: tuple[float, float]  # the means of all its trials, of which these outputs are two
+    trials: tuple[int, int]
+    alongside: tuple[int, ...]  # edits that explain it just as well
+
+
+class _Gap(NamedTuple):
+    """How far an edit moves one task's score. More trials count for more."""
+
+    size: float
+    task: str
+    alongside: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class _Tally:
+    trials: int = 0
+    total: float = 0.0
+
+
+def changes(run: Run, edits: Sequence[Edit], tasks: Mapping[str, Task]) -> dict[int, list[Change]]:
+    """For each edit, the task that it helped most and the one that it harmed most."""
+    source, gaps = searched(run), defaultdict(list)
+    read = {edit.id: edit.read for edit in edits}
+    for number, gap in _gaps(results(source), {*read}):
+        if gap.task in tasks and gap.task not in read[number]:
+            gaps[number].append(gap)
+    shown = {number: _extremes(gaps[number]) for number in read}
+    wanted: dict[str, list[Result]] = {gap.task: [] for found in shown.values() for gap in found}
+    for result in results(source):
+        if result.task in wanted:
+            wanted[result.task].append(result)
+    return {
+        number: [_change(source, number, gap, tasks[gap.task], wanted[gap.task]) for gap in found]
+        for number, found in shown.items()
+    }
+
+
+def _gaps(seen: Iterable[Result], kept: set[int]) -> Iterator[tuple[int, _Gap]]:
+    """For each task, the edits whose presence best tells its high scores from its low ones."""
+    every: dict[str, _Tally] = defaultdict(_Tally)
+    holding: dict[str, dict[int, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
+    for result in seen:
+        by_edit, score = holding[result.task], result.score
+        for tally in (
+            every[result.task],
+            *map(by_edit.__getitem__, kept.intersection(result.variant)),
+        ):
+            tally.trials += 1
+            tally.total += score
+    for task, by_edit in holding.items():
+        sizes = {number: _size(tally, every[task]) for number, tally in by_edit.items()}
+        most = max(map(abs, sizes.values()), default=0)
+        best = sorted(number for number, size in sizes.items() if abs(size) == most)
+        for number in best:
+            yield number, _Gap(sizes[number], task, tuple(n for n in best if n != number))
+
+
+def _size(holding: _Tally, every: _Tally) -> float:
+    if not (without := every.trials - holding.trials):
+        return 0.0
+    gap = holding.total / holding.trials - (every.total - holding.total) / without
+    return round(gap / math.sqrt(1 / holding.trials + 1 / without), 9)
+
+
+def _extremes(gaps: Sequence[_Gap]) -> list[_Gap]:
+    """The best and the worst, from the tasks that no other edit explains if there are any."""
+    gaps = [gap for gap in gaps if gap.size and not gap.alongside] or gaps
+    if not gaps:
+        return []
+    helped, harmed = max(gaps), min(gaps)
+    floor = max(helped.size, -harmed.size) / 2  # whichever is far the weaker is likely noise
+    return [helped] * (helped.size > floor) + [harmed] * (-harmed.size > floor)
+
+
+def _change(run: Run, number: int, gap: _Gap, task: Task, seen: Sequence[Result]) -> Change:
+    def output(result: Result) -> str:
+        trial = result.trial(run)
+        return f"(failed: {trial.failure})" if trial.failure else trial.output
+
+    old = [result for result in seen if number not in result.variant]
+    new = [result for result in seen if number in result.variant]
+    before, after = (min(old), max(new)) if gap.size > 0 else (max(old), min(new))
+    scores = fmean(r.score for r in old), fmean(r.score for r in new)
+    counts = len(old), len(new)
+    return Change(task.id, task.input, output(before), output(after), scores, counts, gap.alongside)

@@ -1,0 +1,48 @@
+"""The search's results, each beside the variant and the task that it was issued for."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from provolve.engine.runs import Run
+from provolve.harness.edit import Variant
+from provolve.search.events import Issued, Measured
+from provolve.trials.trial import Trial
+
+
+class Result(msgspec.Struct, frozen=True, order=True, gc=False):
+    """Results sort by score, and then by age."""
+
+    score: float
+    job: int
+    place: int
+    variant: Variant
+    task: str  # always an evolve one
+    failed: tuple[str, ...]  # names of checks
+
+    def trial(self, run: Run) -> Trial:
+        return next(run.journal.read(run.id, Trial, key=f"{self.job}.{self.place}")).event
+
+
+class Jobs:
+    """Takes a search's events in order, and holds only the jobs that have no result yet."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, Issued] = {}
+
+    def take(self, event: Issued | Measured) -> list[Result]:
+        if isinstance(event, Issued):
+            self._open[event.job] = event
+            return []
+        pairs = zip(self._open.pop(event.job).trials, event.outcomes, strict=True)
+        return [
+            Result(outcome.score, event.job, place, variant, task, outcome.failed)
+            for place, ((variant, task), outcome) in enumerate(pairs)
+            if outcome
+        ]
+
+
+def results(run: Run) -> Iterator[Result]:
+    jobs = Jobs()
+    for entry in run.journal.read(run.id, Issued, Measured):
+        yield from jobs.take(entry.event)
