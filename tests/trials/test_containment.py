@@ -76,6 +76,10 @@ ACTS = {
 }
 RUNAWAYS = {
     "memory": ("x = b'x' * (200 << 20); time.sleep(20)", "100 MB of memory"),
+    "memory after a rest": (
+        "time.sleep(0.2); x = b'x' * (200 << 20); time.sleep(20)",
+        "100 MB of memory",
+    ),
     "memory spread over children": (
         "os.fork(); os.fork(); x = b'x' * (50 << 20); time.sleep(20)",
         "100 MB of memory",

@@ -2,15 +2,27 @@
 
 import asyncio
 import os
+import re
 import resource
 import signal
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from provolve.trials.sandbox.job import MB, Limits
 
 _THREADS, _OPEN_FILES = 2048, 4096
-_POLL = 0.05
+_FIELD = re.compile(rb"\n(Tgid|Threads|VmSize|RssAnon|RssShmem|Pss|wchar|write_bytes):\s+(\d+)")
+
+Census = dict[int, list[int]]  # the processes of each session
+
+
+def census() -> Census:
+    """A look through all the machine's processes."""
+    sessions: Census = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
+        sessions.setdefault(session_of(pid), []).append(pid)
+    return sessions
 
 
 class Family:
@@ -20,16 +32,15 @@ class Family:
         self.sessions = {leader}
         self.limit = ""  # the first that it passed
         self._leader, self._limits = leader, limits
-        self._alone = True  # spares a look through all the machine's processes
+        self._alone = True  # spares a census
+        self._at_most = 0  # processes: the last count, and the forks since
+        self._cpu: dict[int, int] = {}  # each member's, at the last check
         self._ended = False
 
-    def members(self) -> dict[int, int]:
+    def members(self, look: Callable[[], Census] = census) -> dict[int, int]:
         """Each process and its session."""
-        found = {}
-        for name in [str(self._leader)] if self._alone else os.listdir("/proc"):  # noqa: PTH208
-            if name.isdigit() and (session := session_of(int(name))) in self.sessions:
-                found[int(name)] = session
-        return found
+        found = {session_of(self._leader): [self._leader]} if self._alone else look()
+        return {pid: session for session in self.sessions for pid in found.get(session, ())}
 
     def bound(self, *, alone: bool) -> None:
         """Sets the kernel's own limits, which hold between our looks. Call it before the job."""
@@ -37,15 +48,19 @@ class Family:
         # Address space runs well ahead of memory in use, so this is only a backstop.
         data, size = (2 * self._limits.memory_mb + 1024) * MB, self._limits.disk_mb * MB
         bounds = {resource.RLIMIT_DATA: data, resource.RLIMIT_FSIZE: size}
-        for pid in self.members():
+        self._at_most = len(members := self.members())
+        for pid in members:
             for kind, most in (bounds | {resource.RLIMIT_NOFILE: _OPEN_FILES}).items():
                 with suppress(PermissionError):  # it is lower already, or the process is a keeper
                     resource.prlimit(pid, kind, (most, most))
 
     def may_fork(self) -> bool:
         self._alone = False
-        if len(self.members()) >= self._limits.processes:
+        if self._at_most >= self._limits.processes:
+            self._at_most = len(self.members())
+        if self._at_most >= self._limits.processes:
             self.kill(f"{self._limits.processes} processes")
+        self._at_most += 1
         return not self._ended
 
     def may_lead(self, thread: int) -> bool:
@@ -54,17 +69,17 @@ class Family:
             self.sessions.add(_fields(thread, "status").get("Tgid", self._leader))
         return not self._ended
 
-    async def watch(self) -> None:
-        """Kills the family when it passes a limit."""
-        while not self._ended:
-            await asyncio.sleep(_POLL)
-            members = self.members()
-            if self.sessions - {*members.values()}:
-                # An ended session's number could come to mean a stranger. Look twice, as in `end`.
-                members |= self.members()
-                self.sessions &= {*members, *members.values()}
-            if passed := self._passed(list(members)):
-                self.kill(passed)
+    def check(self, look: Callable[[], Census]) -> None:
+        """Kills the family if it has passed a limit. `look` gives a census that others share."""
+        members = self.members(look)
+        if self.sessions - {*members.values()}:
+            # An ended session's number could come to mean a stranger. Look twice, as in `end`.
+            members |= self.members()
+            self.sessions &= {*members, *members.values()}
+        # A trial mostly waits on the model, and what has not run cannot have grown.
+        before, self._cpu = self._cpu, {pid: _cpu_time(pid) for pid in members}
+        if self._cpu != before and (passed := self._passed(list(members))):
+            self.kill(passed)
 
     def kill(self, limit: str = "") -> bool:
         """Returns whether any process was left."""
@@ -115,10 +130,18 @@ def _runs(pid: int) -> bool:
     return "VmSize" in status or status.get("Threads", 0) > 1
 
 
-def _fields(pid: int, name: str) -> dict[str, int]:
-    """The numbers in one of a process's files under /proc, or none if it is gone."""
+def _cpu_time(pid: int) -> int:
+    """Nanoseconds that all its threads have run, or else a number that is always new."""
     try:
-        rows = [row.split() for row in Path(f"/proc/{pid}/{name}").read_bytes().split(b"\n")]
+        return time.clock_gettime_ns(~pid << 3 | 2)  # as clock_getcpuclockid(3) names it
+    except OSError:
+        return -time.monotonic_ns()
+
+
+def _fields(pid: int, name: str) -> dict[str, int]:
+    """The numbers that we use from one of a process's files under /proc, or none if it is gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            return {key.decode(): int(number) for key, number in _FIELD.findall(file.read())}
     except OSError:
         return {}
-    return {row[0][:-1].decode(): int(row[1]) for row in rows if row[1:] and row[1].isdigit()}

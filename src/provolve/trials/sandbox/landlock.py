@@ -10,9 +10,10 @@ import socket
 import struct
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from functools import lru_cache
+from os.path import realpath
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +25,7 @@ from provolve.trials.sandbox.job import Job, Result, View, Warm
 from provolve.trials.sandbox.launch import launch
 from provolve.trials.sandbox.streams import Streams
 from provolve.trials.sandbox.supervisor import Supervisor
-from provolve.trials.sandbox.view import INSIDE, carve, system_paths
+from provolve.trials.sandbox.view import INSIDE, system_paths
 
 _CREATE_RULESET, _ADD_RULE, _PATH_BENEATH, _ASK_VERSION = 444, 445, 1, 1
 _LEAST_VERSION = 3  # the first that can forbid truncation
@@ -142,8 +143,22 @@ async def _report(reader: asyncio.StreamReader, expected: bytes) -> int:
 
 
 def _grants(paths: tuple[Path, ...], hidden: frozenset[Path], access: int) -> Rules:
-    pieces = dict(carve(paths, {path.resolve() for path in hidden}))
-    return [(str(path), access if whole else _LIST) for path, whole in pieces.items()]
+    pieces = dict(_carve(map(realpath, paths), {*map(realpath, hidden)}))
+    return [(path, access if whole else _LIST) for path, whole in pieces.items()]
+
+
+def _carve(paths: Iterable[str], hidden: set[str]) -> Iterator[tuple[str, bool]]:
+    """Cuts hidden paths out of folders that hold them. All must be real.
+
+    Yields each piece and whether it is whole. One that is not may be listed but not read.
+    """
+    for path in paths:
+        if path not in hidden:
+            whole = not any(secret.startswith(path.rstrip("/") + "/") for secret in hidden)
+            yield path, whole
+            if not whole:
+                children = [child.path for child in os.scandir(path) if not child.is_symlink()]
+                yield from _carve(children, hidden)
 
 
 @contextmanager

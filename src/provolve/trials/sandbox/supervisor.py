@@ -9,12 +9,12 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cache
 
 from msgspec.structs import replace
 
 from provolve.trials.sandbox import seccomp
-from provolve.trials.sandbox.family import Family, session_of
+from provolve.trials.sandbox.family import Family, census, session_of
 from provolve.trials.sandbox.job import Job, Result
 from provolve.trials.sandbox.network import Network
 from provolve.trials.sandbox.syscall import AT_FDCWD, Syscall
@@ -22,6 +22,7 @@ from provolve.trials.sandbox.syscall import AT_FDCWD, Syscall
 _SA_RESTART, _AT_SYMLINK_NOFOLLOW = 0x10000000, 0x100
 _FORKS = ("clone", "fork", "vfork")
 _MOST_CONNECTING = 64
+_BETWEEN_CHECKS = 0.05  # seconds
 
 
 @dataclass(eq=False)
@@ -30,7 +31,7 @@ class Ward:
 
     family: Family
     network: Network
-    writable: list[Path]
+    writable: list[str]
     connecting: set[asyncio.Task[None]] = field(default_factory=set)
 
     def complete(self, result: Result) -> Result:
@@ -48,8 +49,10 @@ class Supervisor:
         self._poll = select.poll()
         self._poll.register(listener, select.POLLIN)
         asyncio.get_running_loop().add_reader(listener, self._on_call)
+        self._check()
 
     def close(self) -> None:
+        self._next_check.cancel()
         asyncio.get_running_loop().remove_reader(self._listener)
         os.close(self._listener)
 
@@ -57,18 +60,24 @@ class Supervisor:
     async def ward(self, job: Job, leader: int, *, alone: bool) -> AsyncIterator[Ward]:
         """Supervises the session of `leader`, and at the end kills all that it started."""
         family = Family(leader, job.limits)
-        ward = Ward(family, Network(job.hosts), [path.resolve() for path in job.view.writable])
+        ward = Ward(family, Network(job.hosts), [*map(os.path.realpath, job.view.writable)])
         self._wards.add(ward)
-        watch = asyncio.create_task(family.watch())
         try:
             family.bound(alone=alone)
             yield ward
         finally:
             self._wards.remove(ward)
-            for task in watch, *ward.connecting:
+            for task in ward.connecting:
                 task.cancel()
             ward.network.close()
             await family.end()
+
+    def _check(self) -> None:
+        """Holds every job to its limits, on one timer and at most one census."""
+        self._next_check = asyncio.get_running_loop().call_later(_BETWEEN_CHECKS, self._check)
+        look = cache(census)
+        for ward in self._wards:
+            ward.family.check(look)
 
     def _on_call(self) -> None:
         events = sum(event for _, event in self._poll.poll(0))
@@ -130,7 +139,7 @@ def _is_kin(family: Family, target: int) -> bool:
     raise OSError(errno.ESRCH, "no such process")
 
 
-def _change_file(call: Syscall, name: str, writable: list[Path]) -> None:
+def _change_file(call: Syscall, name: str, writable: list[str]) -> None:
     """Sets a mode or times for the job, on its own files only. Landlock has no rule for these."""
     args = call.args
     if name == "chmod":

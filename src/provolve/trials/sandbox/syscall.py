@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import os
 import socket
 import struct
@@ -54,8 +55,9 @@ class Syscall:
 
     def replace(self, descriptor: int, connection: socket.socket) -> None:
         """Puts our socket in the place of the caller's, with the same flags."""
-        info = Path(f"/proc/{self.thread}/fdinfo/{descriptor}").read_text().split()
-        flags = int(info[info.index("flags:") + 1], 8)
+        with io.FileIO(f"/proc/{self.thread}/fdinfo/{descriptor}") as file:
+            info = file.read().split()
+        flags = int(info[info.index(b"flags:") + 1], 8)
         connection.setblocking(not flags & os.O_NONBLOCK)
         request = (self._id, _REPLACE, connection.fileno(), descriptor, flags & os.O_CLOEXEC)
         fcntl.ioctl(self._listener, _ADD_FD, struct.pack("Q4I", *request))

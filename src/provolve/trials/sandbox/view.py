@@ -1,7 +1,6 @@
 """The paths that a program needs in order to run, and no others."""
 
 import sys
-from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -46,19 +45,3 @@ def program_paths(program: Path) -> tuple[Path, ...]:
     if real.parent.name == "bin" and prefix not in (home, home / ".local"):
         return (program, *installed_paths(prefix))
     return (program, real)
-
-
-def carve(paths: Iterable[Path], hidden: Collection[Path]) -> Iterator[tuple[Path, bool]]:
-    """Cuts hidden paths, which must be real, out of folders that hold them.
-
-    Yields each piece and whether it is whole. One that is not may be listed but not read.
-    """
-    for path in paths:
-        real = path.resolve()
-        if real in hidden:
-            continue
-        if any(real in secret.parents for secret in hidden):
-            yield real, False
-            yield from carve((child for child in real.iterdir() if not child.is_symlink()), hidden)
-        else:
-            yield real, True

@@ -15,43 +15,44 @@ import socket
 import sys
 
 LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF, PATH_BENEATH, READ = 445, 446, 1, 0b1100
-PR_SET_PDEATHSIG = 1
+PIDFD_OPEN, PR_SET_PDEATHSIG = 434, 1
 libc = ctypes.CDLL(None, use_errno=True)
 
 
 def serve(control: socket.socket) -> "list[int]":
     """Forks on request and reports exits. Returns in each child, with the job's descriptors."""
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    channels: dict[int, int] = {}
+    children: dict[int, tuple[int, int]] = {}  # each one's number and channel, by its pidfd
     waiting = select.poll()
-    for fd in woken, control.fileno():
-        waiting.register(fd, select.POLLIN)
+    waiting.register(control, select.POLLIN)
     control.send(b"!")
     while True:
-        ready = dict(waiting.poll())
-        if woken in ready:
-            os.read(woken, 4096)
-            while channels and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if channel := channels.pop(ended[0], None):
-                    with contextlib.suppress(OSError):
-                        os.write(channel, b"exit %d\n" % os.waitstatus_to_exitcode(ended[1]))
-                    os.close(channel)
-        if control.fileno() in ready:
+        for ready, _ in waiting.poll():
+            if ready in children:
+                waiting.unregister(ready)
+                os.close(ready)
+                report_exit(*children.pop(ready))
+                continue
             _, fds, _, _ = socket.recv_fds(control, 1, 5)
             if not fds:
                 os._exit(0)
             if not (child := os.fork()):
-                signal.set_wakeup_fd(-1)
                 control.detach()  # the job's standard input takes its place
-                for fd in woken, wake, *channels.values():
-                    os.close(fd)
+                for pidfd, (_, channel) in children.items():
+                    os.close(pidfd)
+                    os.close(channel)
                 return fds
-            channels[child] = fds.pop()
+            # Not SIGCHLD: each job would then have to ask the supervisor to undo our handler.
+            waiting.register(pidfd := libc.syscall(PIDFD_OPEN, child, 0), select.POLLIN)
+            children[pidfd] = child, fds.pop()
             for fd in fds:
                 os.close(fd)
+
+
+def report_exit(child: int, channel: int) -> None:
+    _, status = os.waitpid(child, 0)
+    with contextlib.suppress(OSError):
+        os.write(channel, b"exit %d\n" % os.waitstatus_to_exitcode(status))
+    os.close(channel)
 
 
 def become(fds: "list[int]") -> "list[str]":
@@ -84,7 +85,6 @@ def main() -> None:
         script["preload"](sys.argv[2:])
     gc.freeze()  # or each child's first collection would copy the whole heap
     if not (argv := become(serve(socket.socket(fileno=0)))):
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         script["main"]()
         return
     for ignored in signal.SIGPIPE, signal.SIGXFSZ:
