@@ -18,7 +18,8 @@ def fitted(truth, seed=0, read=(), edits=8, rounds=40):
         for tasks in rng.permutation(TASKS).reshape(-1, 5):
             variant = tuple(np.flatnonzero(rng.random(edits) < 0.5).tolist())
             logits = ease[tasks] + [truth(variant, task) for task in tasks]
-            model.observe(variant, tasks, rng.random(5) < kinds.score(logits))
+            passed = rng.random(5) < kinds.score(logits)
+            model.observe([(variant, *trial) for trial in zip(tasks, passed, strict=True)])
         model.fit()
     return model
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 
@@ -72,7 +73,8 @@ class Appraiser:
         self._weights = np.full(len(self._tasks), 1 / len(order))
         self._weights[_SAMPLE:] *= max(len(rest) / _SAMPLE, 1)
         self._flat, self._fit = damping(model.doubt[self._tasks]), model.likelihoods(self._tasks)
-        self._evidence = self._fit @ kinds.SHARES.T
+        self._effects = model.effects[:, self._tasks]
+        self._evidence = kinds.SHARES @ self._fit
         self._baseline = score(model.ease[self._tasks] * self._flat)
 
     def appraise(self, leader: Variant, incumbent: Variant, baseline_tokens: float) -> Appraisal:
@@ -120,7 +122,9 @@ class Appraiser:
                 obstacles[row] = "it saves nothing"
         else:
             added = (held & ~replaced) @ tokens + tokens - 2 * token_error
-            needed = np.array([rules.price(n, baseline_tokens, self.settings) for n in added])
+            needed = np.array(
+                [rules.price(n, baseline_tokens, self.settings) for n in added.tolist()]
+            )
             needed -= np.maximum((without - self._baseline) @ self._weights, 0)
             bar = clutter + np.maximum((rivals & held) @ gain, 0)
             useful = value > np.maximum(bar, needed)[:, None]
@@ -139,7 +143,7 @@ class Appraiser:
         return Appraisal(
             tuple(edit for edit, on in zip(model.edits, held, strict=True) if on),
             {edit: Worth(*row) for edit, row in zip(model.edits, rows, strict=True)},
-            float(np.clip(np.median((value > clutter[:, None]) @ model.prior), 0.05, 0.7)),
+            min(max(median(((value > clutter[:, None]) @ model.prior).tolist()), 0.05), 0.7),
         )
 
     def _values(self, held: Flags, replaced: Flags) -> tuple[Floats, Floats, Floats]:
@@ -148,13 +152,13 @@ class Appraiser:
         """
         model, tasks = self.model, self._tasks
         others = held.sum() - replaced.sum(1)
-        logits = model.logits(held)[tasks] - replaced @ model.effects[:, tasks]
+        logits = model.logits(held)[tasks] - replaced @ self._effects
         logits -= (model.crowding * others * replaced.sum(1))[:, None]
         without = score(logits * self._flat)
-        crowded = (logits + model.crowding * others[:, None])[..., None]
-        lifts = score((crowded + kinds.SIZE) * self._flat[:, None]) - without[..., None]
-        general = self._weights @ lifts @ kinds.SHARES.T
-        seen = self._weights @ ((self._fit * lifts) @ kinds.SHARES.T / self._evidence)
+        crowded = (logits + model.crowding * others[:, None])[:, None]
+        lifts = score((crowded + kinds.SIZE[:, None]) * self._flat) - without[:, None]
+        general = lifts @ self._weights @ kinds.SHARES.T
+        seen = kinds.SHARES @ (self._fit * lifts) / self._evidence @ self._weights
         return general, seen, without
 
     def _saves(self, rivals: Flags) -> Floats:

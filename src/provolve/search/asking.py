@@ -1,6 +1,7 @@
 """When to call the proposer, and what to let it read."""
 
 import math
+from itertools import islice
 
 import numpy as np
 
@@ -39,18 +40,19 @@ def exhausted(state: State) -> tuple[str, bool] | None:
     return None
 
 
-def readable(state: State) -> list[int]:
+def readable(state: State, most: int | None = None) -> list[int]:
     """The tasks whose sighting a proposer could learn from. A lone one would leave no evidence."""
     if state.begun.blind or state.settings.objective == "cost":
         return list(state.sightings)
     scores = state.model.scores(state.leader)
-    failing = [
+    failing = (
         task
         for task, seen in state.sightings.items()
         if seen.outcome.score < 1
         and (seen.variant == state.leader or scores[task] < (1 + seen.outcome.score) / 2)
-    ]
-    return failing if len(failing) > 1 else []
+    )
+    found = list(islice(failing, most))
+    return found if len(found) > 1 else []
 
 
 def starved(state: State) -> bool:
@@ -59,7 +61,7 @@ def starved(state: State) -> bool:
     if progress.barren and surveyed.max() < progress.answered and not surveyed.all():
         return True
     current = surveyed[state.fair(state.leader + state.incumbent)] >= max(progress.led, 1)
-    return not current.all() and not readable(state)
+    return not current.all() and not readable(state, 2)
 
 
 def ask(state: State) -> Asked | None:

@@ -68,11 +68,16 @@ EXAMPLES_PRIOR: Floats = _LEANING / _LEANING.sum()
 
 
 def weigh(precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each size's likelihood, mean and variance, given evidence exp(pull·x - precision·x²/2)."""
-    shrink = 1 / (1 + precision[..., None] * VARIANCE)
-    mean, variance = (SIZE + pull[..., None] * VARIANCE) * shrink, VARIANCE * shrink
-    fit = (mean * mean / variance - SIZE * SIZE / VARIANCE) / 2
-    return np.exp(fit - fit.max(-1, keepdims=True)) * np.sqrt(shrink), mean, variance
+    """Each size's likelihood, mean and variance, given evidence exp(pull·x - precision·x²/2).
+
+    Edits by sizes by tasks: NumPy is several times slower along a short last axis.
+    """
+    size, prior = SIZE[:, None], VARIANCE[:, None]
+    precision, pull = (np.ascontiguousarray(x)[:, None] for x in (precision, pull))
+    shrink = 1 / (1 + precision * prior)
+    mean, variance = (size + pull * prior) * shrink, prior * shrink
+    fit = (mean * mean / variance - size * size / prior) / 2
+    return np.exp(fit - fit.max(1, keepdims=True)) * np.sqrt(shrink), mean, variance
 
 
 def damping(variance: Floats) -> Floats:

@@ -77,21 +77,31 @@ class Model:
         self.read, self._on = change(self.read), change(self._on)
         self._cells, self._evidence = change(self._cells), change(self._evidence)
 
-    def observe(self, variant: Variant, tasks: Sequence[int], scores: Sequence[float]) -> None:
-        """Takes in trials of one variant, each on a different task."""
-        on, at = self.holds(variant), np.array(tasks)
-        place, cells = self.tried[at] % MEMORY, self._cells[:, at][on]
+    def observe(self, trials: Sequence[tuple[Variant, int, float]]) -> None:
+        """Takes in trials, each a variant, a task and a score."""
+        variants, tasks, scores = zip(*trials, strict=True)
+        rows = {variant: row for row, variant in enumerate(dict.fromkeys(variants))}
+        of, at = [rows[variant] for variant in variants], np.array(tasks)
+        on, cells = np.array([self.holds(variant) for variant in rows])[of].T, self._cells[:, at]
         new = np.zeros(len(at), _TRIAL)
-        new["score"], new["pairs"] = scores, _pairs(len(variant))
-        for edit in self._left.keys() & variant:  # dropped while the trials were out
-            new["rest"] += self._left[edit][0]
-            new["rest_variance"] += self._left[edit][1]
-        new["logit"] = self.ease[at] + cells["mean"].sum(0) + self.crowding * new["pairs"]
+        new["score"], new["pairs"] = scores, [_pairs(len(variant)) for variant in variants]
+        new["rest"], new["rest_variance"] = np.array([self._rest(variant) for variant in rows])[
+            of
+        ].T
+        new["logit"] = self.ease[at] + (cells["mean"] * on).sum(0) + self.crowding * new["pairs"]
         new["logit"] += new["rest"]
-        new["variance"] = self.doubt[at] + cells["variance"].sum(0)
-        self._trials[at, place], self._on[:, at, place] = new, on[:, None]
-        self.tried[at] += 1
+        new["variance"] = self.doubt[at] + (cells["variance"] * on).sum(0)
+        places = []
+        for task in tasks:  # one may come twice
+            places.append(self.tried[task] % MEMORY)
+            self.tried[task] += 1
+        self._trials[at, places], self._on[:, at, places] = new, on
         self._news[at] = True
+
+    def _rest(self, variant: Variant) -> tuple[float, float]:
+        """The mean and variance of the edits that were dropped while a trial of them was out."""
+        gone = [self._left[edit] for edit in variant if edit in self._left]
+        return sum(mean for mean, _ in gone), sum(variance for _, variance in gone)
 
     def holds(self, variant: Variant) -> Flags:
         return np.array([edit in variant for edit in self.edits], bool)
@@ -101,10 +111,13 @@ class Model:
         """Edits by tasks."""
         return self._cells["mean"]
 
+    def added(self, shares: Floats | Flags) -> Floats:
+        """The edits' effect on each task, where each is present in this share of trials."""
+        added: Floats = np.einsum("e,et->t", shares.astype(float), self.effects)
+        return added
+
     def logits(self, shares: Floats | Flags) -> Floats:
-        """Of each task, where each edit is present in this share of trials."""
-        added: Floats = (shares[:, None] * self.effects).sum(0)
-        return self.ease + added + self.crowding * _pairs(shares.sum())
+        return self.added(shares) + self.ease + self.crowding * _pairs(sum(shares.tolist()))
 
     def scores(self, variant: Variant) -> Floats:
         return score(self.logits(self.holds(variant)) * damping(self.doubt))
@@ -116,16 +129,16 @@ class Model:
         return chances
 
     def likelihoods(self, tasks: Ints) -> Floats:
-        """Of each size of effect. Edits by tasks by sizes."""
+        """Of each size of effect. Edits by sizes by tasks."""
         cells = self._cells[:, tasks]
         fit = kinds.weigh(cells["precision"], cells["pull"])[0]
-        return np.where(self.read[:, tasks, None], 1, fit)
+        return np.where(self.read[:, None, tasks], 1, fit)
 
     def fit(self) -> None:
         if not self._news.any():
             return
         self._waited += 1
-        stale = np.sqrt(self._on.sum((0, 2))) * self._waited * ~self._news
+        stale = np.sqrt(self._on.sum(0, np.uint16).sum(1)) * self._waited * ~self._news
         overdue = np.argsort(-stale, kind="stable")[:REVISITED]
         self._news[overdue[stale[overdue] > 0]] = True
         tasks = np.flatnonzero(self._news)
@@ -140,16 +153,16 @@ class Model:
 
     def _pool(self, tasks: Ints, counted: Floats | None) -> Floats:
         """Swaps these tasks' evidence on each kind for what was `counted`, and updates beliefs."""
-        cells, read = self._cells[:, tasks], self.read[:, tasks, None]
+        cells, read = self._cells[:, tasks], self.read[:, None, tasks]
         fit, mean, variance = kinds.weigh(cells["precision"], cells["pull"])
-        likelihood = fit @ kinds.SHARES.T
-        evidence: Floats = (np.log(likelihood) * ~read).sum(1)  # a read task is no evidence
+        likelihood = kinds.SHARES @ np.where(read, 1, fit)  # a read task is no evidence
+        evidence: Floats = np.log(likelihood).sum(2)
         if counted is not None:
             self._evidence += evidence - counted
-        sizes = fit * np.where(read, 1, self.kinds()[:, None] / likelihood @ kinds.SHARES)
-        sizes /= sizes.sum(2, keepdims=True)
-        cells["mean"] = (sizes * mean).sum(2)
-        cells["variance"] = (sizes * (mean * mean + variance)).sum(2) - cells["mean"] ** 2
+        sizes = fit * np.where(read, 1, kinds.SHARES.T @ (self.kinds()[..., None] / likelihood))
+        sizes /= sizes.sum(1, keepdims=True)
+        cells["mean"] = (sizes * mean).sum(1)
+        cells["variance"] = (sizes * (mean * mean + variance)).sum(1) - cells["mean"] ** 2
         self._cells[:, tasks] = cells
         return evidence
 
@@ -172,7 +185,8 @@ class Model:
         mean = (covariance @ (data + pull)[..., None])[..., 0]
 
         # What is left of each belief once its own part is taken out is the message to pass on.
-        logit, variance = (design @ mean[..., None])[..., 0], (design @ covariance * design).sum(2)
+        logit = (design @ mean[..., None])[..., 0]
+        variance = np.einsum("tic,tic->ti", design @ covariance, design)
         others = 1 / (1 - weight * variance)
         trials["logit"] = (logit - target * variance) * others + trials["rest"]
         trials["variance"] = variance * others

@@ -1,6 +1,7 @@
 """What each edit does beside the score: to cost, and to whatever is guarded."""
 
 from collections.abc import Sequence
+from itertools import chain
 from math import nan
 
 import numpy as np
@@ -15,6 +16,10 @@ _RIDGE = 1e-4
 
 def reading(name: str, outcome: Outcome, kind: str) -> float:
     """One trial's value of a cost or a guard, or NaN where it has none."""
+    if name == TOKENS:
+        return outcome.tokens
+    if name == USD:
+        return outcome.usd
     sort, _, what = name.partition(":")
     match sort:
         case "check":
@@ -23,9 +28,7 @@ def reading(name: str, outcome: Outcome, kind: str) -> float:
             return outcome.score if kind == what else nan
         case "metric":
             return outcome.metrics.get(what, nan)
-        case "checked":
-            return nan if outcome.checked is None else outcome.checked
-    return outcome.usd if name == USD else outcome.tokens
+    return nan if outcome.checked is None else outcome.checked
 
 
 class Sides:
@@ -38,18 +41,20 @@ class Sides:
         self.errors: Floats = self.effects
         self._last: dict[int, tuple[Variant, list[float]]] = {}
         self._steps: list[tuple[Variant, Variant, list[float], list[float]]] = []
-        self._left: dict[int, Floats] = {}
+        self._gone = np.zeros((0, len(self.names)))  # by number: the effects of edits that left
         self._sums = np.zeros((len(self.names),) * 2)  # of products: the names, then the edits
-        self._count = 0
+        self._free = 0  # changes seen, less the edits that explain them
 
     def add(self, edit: int) -> None:
         self.edits.append(edit)
+        self._free -= 1
+        self._gone = np.pad(self._gone, ((0, edit + 1 - len(self._gone)), (0, 0)))
         self._sums = np.pad(self._sums, (0, 1))
         self._sums[-1, -1] = _RIDGE
 
     def remove(self, edit: int) -> None:
         row = self.edits.index(edit)
-        self._left[edit], at = self.effects[row], len(self.names) + row
+        self._gone[edit], at = self.effects[row], len(self.names) + row
         self._sums -= np.outer(self._sums[at], self._sums[at]) / self._sums[at, at]
         self._sums = np.delete(np.delete(self._sums, at, 0), at, 1)
         self.effects, self.errors = np.delete(self.effects, row, 0), np.delete(self.errors, row, 0)
@@ -65,15 +70,15 @@ class Sides:
         width = len(self.names)
         if self._steps:
             earlier, later, before, after = zip(*self._steps, strict=True)
-            coded = {variant: self._code(variant) for variant in {*earlier, *later}}
-            rows = np.array([coded[v] for v in later]) - np.array([coded[v] for v in earlier])
-            rows[:, :width] = np.nan_to_num(rows[:, :width] + after - before)
+            rows = self._code(later) - self._code(earlier)
+            changes = rows[:, :width] + after - before
+            rows[:, :width] = np.where(np.isnan(changes), 0, changes)
             self._sums += np.einsum("ij,ik->jk", rows, rows)
-            self._count, self._steps = self._count + len(rows), []
+            self._free, self._steps = self._free + len(rows), []
         inverse, pull = np.linalg.inv(self._sums[width:, width:]), self._sums[width:, :width]
         self.effects = inverse @ pull
         unexplained = np.abs(np.diag(self._sums)[:width] - (pull * self.effects).sum(0))
-        free = max(self._count - len(self.edits) - len(self._left), 1)
+        free = max(self._free, 1)
         # Neighbouring changes share a trial, which makes them worth about two thirds as much.
         errors = np.sqrt(np.outer(np.diag(inverse), 1.5 * unexplained / free))
         self.errors = errors * (1 + 12 / free) + 1e-12  # a few trials say little about the scatter
@@ -83,6 +88,9 @@ class Sides:
         column = self.names.index(name)
         return self.effects[:, column], self.errors[:, column]
 
-    def _code(self, variant: Variant) -> Floats:
-        gone = sum((self._left[e] for e in variant if e in self._left), np.zeros(len(self.names)))
-        return np.concatenate([-gone, [edit in variant for edit in self.edits]])
+    def _code(self, variants: Sequence[Variant]) -> Floats:
+        """A row for each: less what its departed edits added to each name, then its other edits."""
+        held = np.zeros((len(variants), len(self._gone)))
+        rows = np.repeat(np.arange(len(variants)), [len(variant) for variant in variants])
+        held[rows, np.fromiter(chain.from_iterable(variants), np.intp)] = 1
+        return np.hstack([-held @ self._gone, held[:, self.edits]])

@@ -127,12 +127,10 @@ def _retest(state: State, variant: Variant, rng: np.random.Generator) -> list[in
     lacking = model.holds(tuple(set(state.leader) - set(variant)))
     if not lacking.any():
         return []
-    logits, unread = (
-        model.logits(model.holds(variant)),
-        state.fair(variant + state.leader + state.incumbent),
-    )
-    missed = (score(logits + model.effects[lacking].sum(0)) - score(logits)) * unread
-    task = int(np.argmax(missed * (1 + rng.random(len(missed)))))
+    logits = model.logits(model.holds(variant))
+    missed = score(logits + model.added(lacking)) - score(logits)
+    missed *= state.fair(variant + state.leader + state.incumbent)
+    task = int((missed * (1 + rng.random(len(missed)))).argmax())
     return [task] if missed[task] > 0.2 else []
 
 
@@ -140,9 +138,12 @@ def _compose(state: State, drawn: list[int], panel: list[int]) -> tuple[Variant,
     """As many of the drawn edits as fit together, and the tasks that no live one of them read."""
     chosen, unread, leader = set[int](), {state.tasks[task] for task in panel}, set(state.leader)
     for edit in sorted(drawn, key=leader.__contains__):
-        group = _with_needs(state, edit)
-        left = unread.difference(*[state.edits[e].read for e in group if e not in state.incumbent])
-        barred = not (chosen | group).isdisjoint([r for e in group for r in state.rivals[e]])
+        group, left, barred = _with_needs(state, edit), unread, False
+        for member in group:
+            rivals = state.rivals[member]
+            barred |= not (rivals.isdisjoint(chosen) and rivals.isdisjoint(group))
+            if member not in state.incumbent:
+                left = left.difference(state.edits[member].read)
         if not barred and (len(left) >= min(BLOCK, len(unread)) or not chosen):
             chosen, unread = chosen | group, left
     return tuple(sorted(chosen)), [task for task in panel if state.tasks[task] in unread]

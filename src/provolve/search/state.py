@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain
 from math import hypot
 
 import numpy as np
@@ -180,18 +180,15 @@ class State:
         job = self.open.pop(measured.job)
         assert isinstance(job, Issued)
         self.budget.measure(measured.outcomes, measured.seconds)
-        results = [
-            (variant, self.index[task], outcome, f"{job.job}.{i}")
-            for i, ((variant, task), outcome) in enumerate(
-                zip(job.trials, measured.outcomes, strict=True)
-            )
-            if outcome
-        ]
-        for variant, block in groupby(results, lambda result: result[0]):
-            for _, task, outcome, key in (trials := list(block)):
-                self._note(job, variant, task, outcome, key)
-            self.model.observe(variant, [t[1] for t in trials], [t[2].score for t in trials])
-            self.trials.update(dict.fromkeys(variant, len(trials)))
+        scored = []
+        for place, outcome in enumerate(measured.outcomes):
+            if outcome:
+                variant, name = job.trials[place]
+                self._note(job, variant, self.index[name], outcome, place)
+                scored.append((variant, self.index[name], outcome.score))
+        if scored:
+            self.model.observe(scored)
+        self.trials.update(chain.from_iterable(variant for variant, _, _ in scored))
         interval = min(self.budget.total, self.budget.measured + 2000, 8000) / FITS
         due = self.budget.measured - self._fitted >= 0.85 * interval
         if due or job.purpose != "slate" or not self.open:
@@ -199,7 +196,7 @@ class State:
         if job.purpose == "duel":
             self._score_duel(job, measured)
 
-    def _note(self, job: Issued, variant: Variant, task: int, outcome: Outcome, key: str) -> None:
+    def _note(self, job: Issued, variant: Variant, task: int, outcome: Outcome, place: int) -> None:
         self.sides.observe(variant, task, outcome, self.begun.tasks[self.tasks[task]])
         self.repeats.add((variant, task), outcome.score)
         if not variant:
@@ -209,7 +206,7 @@ class State:
             self.account = replace(self.account, baseline_tokens=usual)
         challenged = job.purpose == "duel" and variant != self.incumbent and not self.begun.blind
         if challenged or job.purpose in SURVEYS:
-            self.sightings[task] = Sighting(key, variant, outcome, job.job)
+            self.sightings[task] = Sighting(f"{job.job}.{place}", variant, outcome, job.job)
             self.streak += 1
             if outcome.score < 1 and task != self._last_failed:
                 self.streak, self._last_failed = 0, task
