@@ -1,7 +1,10 @@
 import asyncio
+import importlib
+import json
 import subprocess
 import sys
 import urllib.error
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -59,6 +62,21 @@ def test_a_folder_is_a_harness_without_its_secrets(evolve, job):
     result.save("best")
     assert Path("best/prompt.md").read_text() == result.harness["prompt.md"] != "x\n"
     assert result.verdict == "improved" and Path("ws/prompt.md").read_bytes() == b"x\r\n"
+
+
+def test_a_folders_task_table_and_grader_are_no_part_of_its_harness(evolve, job, monkeypatch):
+    table = "\n".join(map(json.dumps, job.rows()))
+    code = "def grade(task, output):\n    return output == 'yes'\n"
+    Harness.of({"prompt.md": "x", "data/t.jsonl": table, "marking.py": code}).export(Path("ws"))
+    Path("ws/copy.txt").symlink_to("data/t.jsonl")
+    monkeypatch.syspath_prepend("ws")
+    grader = partial(importlib.import_module("marking").grade)
+    result = evolve(harness="ws", tasks="ws/data/t.jsonl", grader=grader, budget=120)
+    assert list(result.harness) == ["prompt.md", "prompts/system.md"]
+
+
+def test_a_policy_may_hold_lists(evolve):
+    assert evolve(policy=pv.Policy(evolve=["prompt.md"]), budget=120).harness != START
 
 
 def test_with_a_folder_it_resumes_and_pays_for_nothing_twice(evolve, job):
@@ -164,10 +182,13 @@ def test_trials_share_no_task_and_no_memory(evolve, job):
     assert set(found) == {(0, 0, False)}
 
 
-@pytest.mark.parametrize("form", ["built in", "sync", "async"])
+@pytest.mark.parametrize("form", ["built in", "sync", "async", "decorated"])
 def test_calls_through_model_are_metered(model, monkeypatch, form):
     async def awaiting(harness, task, model):
         return await model(harness.messages(task))
+
+    def decorated(harness, task, model):
+        return awaiting(harness, task, model)
 
     def waiting(harness, task, model):
         return model(harness.messages(task))
@@ -178,7 +199,7 @@ def test_calls_through_model_are_metered(model, monkeypatch, form):
     result = pv.evolve(
         {"prompts/system.md": "Answer."},
         [{"input": f"Is {n} odd?", "expected": "yes"} for n in range(1, 120, 2)],
-        {"sync": waiting, "async": awaiting}.get(form),
+        {"sync": waiting, "async": awaiting, "decorated": decorated}.get(form),
         model=pv.ModelSettings("openai/scripted", prices={"openai/scripted": pv.Price(1, 1)}),
         budget=pv.Budget(trials=200, usd=1),
     )
@@ -193,6 +214,12 @@ def test_calls_through_model_are_metered(model, monkeypatch, form):
         ({"budget": 0}, "`budget` is not valid"),
         ({"budget": 2.5}, "`budget` is not valid"),
         ({"budget": 10}, "too small"),
+        ({"seed": "a"}, "`seed` is not valid"),
+        ({"search": 1}, "`search` is not valid"),
+        ({"policy": "prompts/"}, "`policy` is not valid"),
+        ({"tasks": 5}, "rows or a table's path"),
+        ({"folder": "ws/prompts/system.md"}, "Cannot make the folder"),
+        ({"proposer": pv.Proposer}, "Give an instance"),
         ({"concurrency": 0}, "`concurrency` is not valid"),
         ({"harness": "You are helpful. " * 99}, "is not a folder"),
         ({"harness": {"../a.md": ""}}, "not a relative path"),

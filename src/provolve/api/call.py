@@ -12,7 +12,16 @@ from msgspec.structs import replace
 from provolve.api import files
 from provolve.api.inprocess import FunctionAgent
 from provolve.api.result import Result
-from provolve.api.running import Listener, checked, complete, journal_in, log, log_notices, version
+from provolve.api.running import (
+    Listener,
+    checked,
+    complete,
+    journal_in,
+    log,
+    log_notices,
+    source_file,
+    version,
+)
 from provolve.engine import loop
 from provolve.engine.bench import Watcher
 from provolve.engine.settings import Budget, Count
@@ -64,12 +73,12 @@ async def evolve_async(
     models = model if isinstance(model, ModelSettings) else ModelSettings(model)
     models = checked("model", replace(models, search=search_model or models.search))
     limits = checked("budget", budget if isinstance(budget, Budget) else Budget(budget))
-    search = checked("search", search if seed is None else replace(search, seed=seed))
-    baseline = files.load(harness, checked("policy", policy or Policy()).hides)
+    search = checked("search", search, SearchSettings)
+    search = checked("seed", wiring.over(search, seed=seed))
+    baseline, rules = _harness(harness, policy, tasks, grader)
     rows, grading = _tasks(tasks), Grading(function=grader)
     grading.validate(rows, bool(models.judge))
     rig = _rig(agent, grading, models, checked("concurrency", concurrency, Count), limits)
-    rules = policy or _policy(baseline, whole=not isinstance(harness, str | os.PathLike))
     wiring.refuse_leaks(baseline, rows, rules)
     proposer = _proposer(proposer or search.proposer, models, rows, rules)
     rig = with_memory(rig, baseline)
@@ -100,6 +109,8 @@ def _proposer(
 ) -> Proposer:
     if proposer is None or isinstance(proposer, str):
         return wiring.proposer(proposer, models.search, tasks, rules)
+    if isinstance(proposer, type):
+        raise BadInput(f"Give an instance as the proposer: {proposer.__name__}().")
     parts = ("name", "reads", "components", "propose")
     if missing := [part for part in parts if not hasattr(proposer, part)]:
         raise BadInput(f"The proposer has no {', '.join(missing)}. See provolve.Proposer.")
@@ -109,22 +120,34 @@ def _proposer(
 def _tasks(source: Iterable[Mapping[str, Any] | Task] | Place) -> list[Task]:
     if isinstance(source, str | os.PathLike):
         imported = importing.read_table(Path(source))
-    else:
+    elif isinstance(source, Iterable):
         imported = importing.from_rows(source)
+    else:
+        raise BadInput(f"`tasks` are rows or a table's path, not {source!r:.80}.")
     for note in imported.notes:
         log.warning(note)
     return imported.tasks
 
 
-def _policy(baseline: Harness, whole: bool) -> Policy:
-    """The usual layout, with each other file of a mapping, or the prose at the top of a folder."""
-    usual = Policy()
+def _harness(
+    source: files.Source, policy: Policy | None, tasks: object, grader: object
+) -> tuple[Harness, Policy]:
+    """The baseline and its policy. A folder's task table and grader are no part of it."""
+    rules = checked("policy", policy or Policy(), Policy)
+    folder = Path(source) if isinstance(source, str | os.PathLike) else None
+    if folder:
+        secrets = [tasks if isinstance(tasks, str | os.PathLike) else None, source_file(grader)]
+        rules = replace(rules, hidden=(*rules.hidden, *files.hiding(folder, secrets)))
+    baseline = files.load(source, rules.hides)
+    if policy:
+        return baseline, rules
+    # Beside the usual layout, each other file of a mapping evolves, or the prose atop a folder.
     others = [
         exactly(path)
         for path in sorted(baseline.files)
-        if not usual.lists(path) and (whole or ("/" not in path and path.endswith(PROSE)))
+        if not rules.lists(path) and (not folder or ("/" not in path and path.endswith(PROSE)))
     ]
-    return replace(usual, evolve=(*usual.evolve, *others))
+    return baseline, replace(rules, evolve=(*rules.evolve, *others))
 
 
 def _rig(
@@ -139,7 +162,7 @@ def _rig(
         if not models.policy:
             raise BadInput("Give an `agent` function, or a `model` for the built-in agent.")
         return rig
-    agent = FunctionAgent(function, concurrency, models.retry_seconds)
+    agent = FunctionAgent(function, models.retry_seconds)
     if "model" in agent.wants and not models.policy:
         raise BadInput(f"The agent {agent.name} takes `model`, and the call names none.")
     if budget.usd and "model" not in agent.wants:

@@ -2,13 +2,14 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from provolve.errors import BadInput
 from provolve.harness import layout
 from provolve.harness.git import MOST_BYTES
+from provolve.harness.policy import exactly
 from provolve.harness.tree import File, Harness
 from provolve.memory.recall import Snapshot
 from provolve.models.chat import Message
@@ -85,28 +86,53 @@ def read_folder(root: Path, hides: Callable[[str], bool]) -> Harness:
             f'such as {{"{layout.SYSTEM}": "…"}}.'
         )
     files, size = {}, 0
-    for folder, inner, names in os.walk(root, followlinks=True):
-        here = Path(folder)
-        above = [place.resolve() for place in (here, *here.parents)]
-        inner[:] = [
-            name
-            for name in inner
-            if not (name.startswith(".") or name in _NOT_SOURCE)
-            and (here / name).resolve() not in above  # a link that leads back
-            and not (here / name / "pyvenv.cfg").exists()
-            and not hides(f"{(here / name).relative_to(root).as_posix()}/")
-        ]
-        for place in (here / name for name in names):
-            path = place.relative_to(root).as_posix()
-            if hides(path) or not place.is_file():
-                continue
-            if place.is_symlink() and hides(place.resolve().name):
-                continue
+    for path, place in _walk(root.resolve(), hides):
+        try:
             status = place.stat()
             if (size := size + status.st_size) > MOST_BYTES:
                 raise BadInput(f"{root} holds more than a harness may: {MOST_BYTES >> 20} MB.")
             files[path] = File(place.read_bytes(), bool(status.st_mode & 0o100))
+        except OSError as error:
+            raise BadInput(f"Cannot read {place}: {error.strerror}.") from None
     return Harness(files)
+
+
+def hiding(folder: Path, places: Iterable[str | os.PathLike[str] | None]) -> tuple[str, ...]:
+    """The `hidden` patterns for those of these files and folders that lie in a harness's folder."""
+    root = folder.resolve()
+    # Path.exists raises on a text that is too long for a name.
+    given = [Path(place) for place in places if place and os.path.exists(place)]  # noqa: PTH110
+    # A link goes by its own name and by its target's.
+    names = (name for path in given for name in (path.parent.resolve() / path.name, path.resolve()))
+    inside = dict.fromkeys(name for name in names if root in name.parents)
+    return tuple(exactly(name.relative_to(root).as_posix()) for name in inside)
+
+
+def _walk(root: Path, hides: Callable[[str], bool]) -> Iterator[tuple[str, Path]]:
+    def barred(link: Path) -> bool:
+        """Whether it leads back to where it is, or to what is hidden."""
+        target = link.resolve()
+        if any(above.resolve().is_relative_to(target) for above in link.parents):
+            return True
+        name = target.relative_to(root).as_posix() if root in target.parents else target.name
+        return hides(name + "/" * target.is_dir())
+
+    for folder, inner, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        prefix = "" if here == root else f"{here.relative_to(root).as_posix()}/"
+        inner[:] = [
+            name
+            for name in inner
+            if not (name.startswith(".") or name in _NOT_SOURCE or hides(f"{prefix}{name}/"))
+            and not (here / name / "pyvenv.cfg").exists()
+            and not ((here / name).is_symlink() and barred(here / name))
+        ]
+        for name in names:
+            place = here / name
+            if hides(prefix + name) or not place.is_file():
+                continue
+            if not (place.is_symlink() and barred(place)):
+                yield prefix + name, place
 
 
 def _checked(texts: Mapping[str, str]) -> Mapping[str, str]:

@@ -3,14 +3,15 @@
 import asyncio
 import inspect
 import re
+import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 
@@ -21,6 +22,7 @@ from provolve.memory.store import Memory
 from provolve.models.chat import Line, Message, Usage
 from provolve.models.chat import Step as Turn
 from provolve.tasks.task import Attempt, PublicTask
+from provolve.tasks.threads import Threads
 from provolve.trials.runner import RETRY_WAITS
 from provolve.trials.sandbox.inside import worker
 
@@ -34,17 +36,10 @@ _NO_KEY = re.compile(r"Authentication|Credentials|^OpenAIError$")
 class InProcess(ABC):
     """Runs the user's code, and sorts its exceptions into the harness's failures and outages."""
 
-    def __init__(self, name: str, threads: int, patience: float) -> None:
+    def __init__(self, name: str, patience: float) -> None:
         """`patience` is how many seconds an outage in the code's own calls is retried."""
-        self.name, self._threads, self._patience = name, threads, patience
+        self.name, self._patience, self._threads = name, patience, Threads()
         self._running, self._crashes, self._answered = 0, 0, False
-
-    async def __aenter__(self) -> Self:
-        self._pool = ThreadPoolExecutor(self._threads, "provolve-agent")
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def solve(self, harness: Harness, task: PublicTask, line: Line) -> Attempt:
         # The runner retries an outage too, so each of its rounds gets a share of the patience.
@@ -55,7 +50,7 @@ class InProcess(ABC):
             except (AgentFailure, ProvolveError):
                 raise
             except (Exception, SystemExit) as error:
-                said = f"The agent {self.name} raised {type(error).__name__}: {error}"
+                said = f"The agent {self.name} raised {type(error).__name__}: {error}".rstrip(". :")
                 fault = _not_its_fault(error, said) or await self._crash(error, said)
                 if not isinstance(fault, Outage) or time.monotonic() + wait > deadline:
                     raise fault from error
@@ -66,8 +61,7 @@ class InProcess(ABC):
     async def answer(self, harness: Harness, task: PublicTask, line: Line) -> Attempt: ...
 
     async def in_thread(self, call: Callable[[], Any]) -> Any:
-        loop = asyncio.get_running_loop()
-        found = await loop.run_in_executor(self._pool, copy_context().run, _guarded, call)
+        found = await self._threads.run(partial(copy_context().run, call))
         return await found if inspect.isawaitable(found) else found
 
     async def _counted(self, answer: Awaitable[Attempt]) -> Attempt:
@@ -97,8 +91,8 @@ class InProcess(ABC):
 class FunctionAgent(InProcess):
     """Calls `function(harness, task)`, adding `model=` and `memory=` if it requires them."""
 
-    def __init__(self, function: Callable[..., Any], threads: int, patience: float) -> None:
-        super().__init__(getattr(function, "__name__", type(function).__name__), threads, patience)
+    def __init__(self, function: Callable[..., Any], patience: float) -> None:
+        super().__init__(getattr(function, "__name__", type(function).__name__), patience)
         try:
             signature = inspect.signature(function)
             self.wants = {
@@ -113,23 +107,31 @@ class FunctionAgent(InProcess):
         self._awaited = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
     async def answer(self, harness: Harness, task: PublicTask, line: Line) -> Attempt:
-        loop = asyncio.get_running_loop()
-
-        async def ask(prompt: str | Sequence[Message], **options: Any) -> str:
-            turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-            return (await line.chat(turns, **options)).text
-
-        def ask_and_wait(prompt: str | Sequence[Message], **options: Any) -> str:
-            return asyncio.run_coroutine_threadsafe(ask(prompt, **options), loop).result()
-
         # A copy, or one variant could leave a message for the next.
         task = msgspec.json.decode(msgspec.json.encode(task), type=PublicTask)
         call = partial(self._function, Files(harness), task)
         if "model" in self.wants:
-            call = partial(call, model=ask if self._awaited else ask_and_wait)
-        if "memory" in self.wants:
-            call = partial(call, memory=Memory())
-        return attempt(await (call() if self._awaited else self.in_thread(call)))
+            call = partial(call, model=_model(line))
+        with ExitStack() as stack:
+            if "memory" in self.wants:
+                call = partial(call, memory=stack.enter_context(Memory()))
+            return attempt(await (call() if self._awaited else self.in_thread(call)))
+
+
+def _model(line: Line) -> Callable[..., Any]:
+    """Awaitable on the loop's own thread, which must not wait. On any other, it gives the text."""
+    loop, home = asyncio.get_running_loop(), threading.get_ident()
+
+    async def ask(prompt: str | Sequence[Message], **options: Any) -> str:
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return (await line.chat(turns, **options)).text
+
+    def model(prompt: str | Sequence[Message], **options: Any) -> Any:
+        if threading.get_ident() == home:
+            return ask(prompt, **options)
+        return asyncio.run_coroutine_threadsafe(ask(prompt, **options), loop).result()
+
+    return model
 
 
 def attempt(answer: Any) -> Attempt:
@@ -168,13 +170,6 @@ def _field(value: Any, name: str) -> Any:
 def _storable(text: str) -> str:
     """A model's reply may end in half a surrogate pair."""
     return text.encode(errors="replace").decode()
-
-
-def _guarded(call: Callable[[], Any]) -> Any:
-    try:
-        return call()
-    except (StopIteration, SystemExit) as error:  # which cannot pass through a future
-        raise RuntimeError(repr(error)) from error
 
 
 def _not_its_fault(error: BaseException, said: str) -> ProvolveError | None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from provolve.api.files import Files
 from provolve.api.history import EvolutionHistory
+from provolve.api.running import make_folder
 from provolve.engine.runs import Run
 from provolve.engine.setup import Setup
 from provolve.engine.verdict import Call, Verdict, sentence
@@ -36,6 +37,7 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the best harness. Of the folder's files, only those that an edit removed go."""
+        make_folder(Path(folder))
         paths = {*self.harness, *self.history.harness("evo-0")}
         self.harness.tree.export(Path(folder), paths)
 

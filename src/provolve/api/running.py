@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ import msgspec
 
 from provolve.errors import BadInput
 from provolve.journal import Journal
+from provolve.project.config import Config
+from provolve.project.project import Project
 from provolve.records import Record, digest
 from provolve.search.events import Accepted, Dropped, Stopped
 from provolve.tasks.function import fingerprint
@@ -27,13 +30,15 @@ log = logging.getLogger("provolve")
 def journal_in(folder: Path | None) -> AbstractContextManager[Journal]:
     if folder is None:
         return nullcontext(Journal.in_memory())
-    private = folder / ".provolve"
+    make_folder(folder)
+    return Project(folder, Config()).write()
+
+
+def make_folder(folder: Path) -> None:
     try:
-        private.mkdir(parents=True, exist_ok=True)
-        (private / ".gitignore").write_text("*\n")
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise BadInput(f"Cannot keep the run in {folder}: {error.strerror}.") from error
-    return Journal.write(private / "journal.db")
+        raise BadInput(f"Cannot make the folder {folder}: {error.strerror}.") from error
 
 
 def log_notices(event: Record | str) -> None:
@@ -67,6 +72,13 @@ def version(code: Any) -> str:
     ]
     parts = methods if isinstance(code, type) else [code, *methods]
     return digest([fingerprint(part) for part in parts])[:12]
+
+
+def source_file(code: Any) -> str | None:
+    """The file that defines a function, or an object's class."""
+    while isinstance(code, partial):
+        code = code.func
+    return getattr(inspect.getmodule(code), "__file__", None)
 
 
 def complete(work: Coroutine[Any, Any, T]) -> T:

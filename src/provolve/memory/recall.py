@@ -7,7 +7,7 @@ none, such as a new baseline, runs exactly as it would without memory.
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace as changed
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from provolve.harness.layout import LESSONS
 from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.tasks.task import Attempt, PublicTask
+from provolve.trials.entered import Entered
 from provolve.trials.runner import Rig
 from provolve.trials.trial import Agent
 
@@ -73,21 +74,16 @@ class Snapshot:
         return replace(task, context={field: f"\n{text}", **task.context}) if text else task
 
 
-class Recalling:
+class Recalling(Entered):
     """Any agent, with memory. It only reads, so nothing of a trial outlives it."""
 
     def __init__(self, agent: Agent, baseline: Harness) -> None:
         """Raises BadInput if the baseline's own lessons are malformed."""
         self.agent, self._snapshots = agent, {baseline.digest: Snapshot(baseline)}
 
-    async def __aenter__(self) -> Self:
-        self._stack = AsyncExitStack()
+    async def open(self, stack: AsyncExitStack) -> None:
         if isinstance(self.agent, AbstractAsyncContextManager):
-            await self._stack.enter_async_context(self.agent)
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._stack.aclose()
+            await stack.enter_async_context(self.agent)
 
     async def solve(self, harness: Harness, task: PublicTask, line: Line) -> Attempt:
         if (snapshot := self._snapshots.get(harness.digest)) is None:

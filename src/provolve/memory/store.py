@@ -63,7 +63,8 @@ class Memory:
         self.close()
 
     def close(self) -> None:
-        self._database.close()
+        with self._lock:
+            self._database.close()
 
     def __iter__(self) -> Iterator[Entry]:
         """The entries that stand, oldest first."""

@@ -1,7 +1,6 @@
 """Turns an Evolver's agent and benchmark, in any of their forms, into what the engine takes."""
 
 import os
-import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace as changed
@@ -19,13 +18,13 @@ from provolve.api.aevolve.instance import InstanceAgent, copier, move
 from provolve.api.aevolve.standalone import BundledBenchmark, RiggedAgent
 from provolve.api.aevolve.types import Task
 from provolve.api.aevolve.workdir import WorkingCopy, holds_evolved_code
-from provolve.api.files import read_folder
-from provolve.api.running import log, version
+from provolve.api.files import hiding, read_folder
+from provolve.api.running import log, make_folder, source_file, version
 from provolve.domains import registry
 from provolve.domains.domain import Start
 from provolve.errors import BadInput
 from provolve.harness import layout, manifest
-from provolve.harness.policy import Policy, exactly
+from provolve.harness.policy import Policy
 from provolve.harness.tree import File, Harness
 from provolve.memory.recall import Recalling
 from provolve.plugins import suggest
@@ -64,6 +63,7 @@ class Assembly:
         # Code that may change, or whose calls are to be metered, runs in the sandbox.
         coded = any(layer not in manifest.DATA_LAYERS for layer in self._layers())
         self.sandboxed = bool(self.entry and (coded or evolved or config.agent_model))
+        make_folder(work_dir)
         self._hidden = self._hiding(folder, work_dir)
         name, hides = folder.name if folder else str(agent), Policy(hidden=self._hidden).hides
         self.copy = WorkingCopy(work_dir / name, self._source(folder), hides, evolved)
@@ -131,7 +131,8 @@ class Assembly:
             )
         kind = type(self.agent)
         make = kind if self.entry and self.manifest.reload_strategy == "cold" else None
-        agent = InstanceAgent(kind.__name__, make or copier(self.agent), self._given, made)
+        patience = made.models.retry_seconds
+        agent = InstanceAgent(kind.__name__, make or copier(self.agent), self._given, patience)
         description = f"{kind.__name__} (version {self._version}), whose code is fixed. {_READS}"
         return changed(made, agent=agent, description=description)
 
@@ -161,15 +162,12 @@ class Assembly:
 
     def _hiding(self, folder: Path | None, work_dir: Path) -> tuple[str, ...]:
         """What lies in the workspace and is not the agent's: records, runs and the benchmark."""
-        places = [work_dir]
+        places: list[str | Path | None] = [work_dir]
         if self.adapted:
             adapter = self.adapted.adapter
-            named = [v for v in vars(adapter).values() if isinstance(v, str | Path) and v]
-            code = getattr(sys.modules.get(type(adapter).__module__), "__file__", None)
-            places += [Path(v).resolve() for v in (*named, code) if v and os.path.exists(v)]  # noqa: PTH110
-        inside = [place for place in places if folder and folder in place.parents]
-        paths = (os.path.relpath(place, folder) for place in inside)
-        return (manifest.RECORDS, *map(exactly, paths))
+            places += [value for value in vars(adapter).values() if isinstance(value, str | Path)]
+            places.append(source_file(adapter))
+        return (manifest.RECORDS, *(hiding(folder, places) if folder else ()))
 
     def _source(self, folder: Path | None) -> Harness:
         files = {} if self.own_code else dict(Harness.of(self._start.files).files)

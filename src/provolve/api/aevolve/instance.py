@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -25,7 +25,7 @@ from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.tasks.task import Attempt, PublicTask
 from provolve.trials.copies import Copies
-from provolve.trials.runner import Rig
+from provolve.trials.entered import Entered
 
 Maker = Callable[[Path], BaseAgent]
 
@@ -34,22 +34,16 @@ _COPIED = (*_CONTAINERS, types.SimpleNamespace, types.MethodType, partial, Agent
 _LIBRARIES = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
 
 
-class InstanceAgent(InProcess):
+class InstanceAgent(InProcess, Entered):
     def __init__(
-        self, name: str, make: Maker, given: Callable[[PublicTask], Task], rig: Rig
+        self, name: str, make: Maker, given: Callable[[PublicTask], Task], patience: float
     ) -> None:
         """`make` gives a new agent on a folder, and `given` the task as that agent may see it."""
-        super().__init__(name, rig.concurrency, rig.models.retry_seconds)
+        super().__init__(name, patience)
         self._make, self._given = make, given
 
-    async def __aenter__(self) -> Self:
-        self._stack = AsyncExitStack()
-        self._copies = await self._stack.enter_async_context(Copies({}))
-        return await super().__aenter__()
-
-    async def __aexit__(self, *error: object) -> None:
-        await super().__aexit__(*error)
-        await self._stack.aclose()
+    async def open(self, stack: AsyncExitStack) -> None:
+        self._copies = await stack.enter_async_context(Copies({}))
 
     async def answer(self, harness: Harness, task: PublicTask, line: Line) -> Attempt:
         async with self._copies.of(harness) as copy:
