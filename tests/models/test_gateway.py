@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from provolve.errors import AgentFailure, BadInput, Outage
 from provolve.journal import Journal
@@ -161,7 +162,9 @@ async def test_a_resumed_line_does_not_pay_twice(serve, run):
         paid = [await before.ask(), await before.ask()]
     async with run(journal=before.journal) as r:
         line = r.line(resumed=True)
-        assert [await line.chat(HELLO), await line.chat(HELLO)] == paid
+        again = [await line.chat(HELLO), await line.chat(HELLO)]
+        assert again == [replace(reply, recalled=True) for reply in paid]
+        assert not any(reply.recalled for reply in paid)
         assert r.gateway.spent_usd == before.gateway.spent_usd == line.usage.usd
         assert (await line.chat(HELLO)).text == "three"
         assert (await r.line("another", resumed=True).chat(HELLO)).text == "four"

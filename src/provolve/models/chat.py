@@ -43,6 +43,7 @@ class Reply(Record, frozen=True):
     usage: Usage
     truncated: bool = False  # cut off by the output ceiling
     tool_calls: tuple[dict[str, Any], ...] = ()
+    recalled: bool = False  # from the journal, and not paid for now
 
 
 class Line(Protocol):

@@ -51,7 +51,8 @@ class MeteredLine:
         turns = request["messages"][untraced:]
         try:
             name = digest((self._model, request))
-            answer = self._recall(name) or await self._call(request, name)
+            recalled = self._recall(name)
+            answer = recalled or await self._call(request, name)
         except ProvolveError as error:
             self.fault = self.fault or error
             self._trace(turns)
@@ -66,7 +67,7 @@ class MeteredLine:
         )
         if said.tool_calls and (said.thought or "extra_content" in said.tool_calls[0]):
             self._reasoned[said.tool_calls[0]["id"]] = said
-        return Reply(said.text, answer.usage, said.truncated, said.tool_calls)
+        return Reply(said.text, answer.usage, said.truncated, said.tool_calls, bool(recalled))
 
     def _recall(self, name: str) -> Answer | None:
         events = self._recorded.get(name, [])
