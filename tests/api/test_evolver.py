@@ -2,6 +2,7 @@ import itertools
 import json
 import threading
 from pathlib import Path
+from string import Template
 
 import pytest
 
@@ -145,6 +146,34 @@ def test_an_adapter_gets_the_agents_own_trajectory_and_names_what_is_public(evol
     assert made.run(1).final_score == 0.5 and not made.history.get_observations(only_failures=True)
 
 
+@pytest.mark.parametrize(
+    "asking", ["{answer}", "{answer!s:>3}", "{task.metadata[answer]}", "$answer", "%(answer)s"]
+)
+def test_an_edit_cannot_ask_a_template_for_the_answer(evolver, asking):
+    class Filling(ae.BaseAgent):
+        def solve(self, task):
+            text = Template(self.system_prompt).substitute(task.metadata) % task.metadata
+            return ae.Trajectory(task.id, text.format(task=task, **task.metadata).split()[0])
+
+    ae.AgentWorkspace("ws").write_prompt("{hint}\n{{answer}}\n")
+    made = evolver(lambda workspace: workspace.write_prompt(f"{asking}\n"), Filling("ws"))
+    assert made.run(1).final_score == 0
+    assert {seen["agent_output"] for seen in made.history.get_observations()} == {"h", ""}
+
+
+def test_an_instance_keeps_the_metadata_that_no_edit_asks_for(evolver, job):
+    class Reading(ae.BaseAgent):
+        def solve(self, task):
+            known = "Know" in str(self.memories)
+            return ae.Trajectory(task.id, task.metadata["answer"] if known else "no")
+
+    def step(workspace):
+        workspace.add_memory({"content": "Know the answer."})
+        workspace.write_prompt("Say {hint}, {other} and ${answers}.\n")
+
+    assert evolver(step, Reading("ws")).run(1).final_score == 1
+
+
 @pytest.mark.parametrize("test", ["missing", "empty", "the same", "renumbered"])
 def test_some_tasks_are_always_sealed(evolver, job, test):
     class Partial(job.Items):
@@ -152,7 +181,10 @@ def test_some_tasks_are_always_sealed(evolver, job, test):
             if split == "test" and test == "missing":
                 raise FileNotFoundError("test.jsonl")
             tasks = super().get_tasks("train" if test == "the same" else split, limit)
-            tasks = [ae.Task(n, task.input, task.metadata) for n, task in enumerate(tasks)]
+            tasks = [
+                ae.Task(n if n % 2 else f"{n:3}", task.input, task.metadata)
+                for n, task in enumerate(tasks)
+            ]
             return [] if (split, test) == ("test", "empty") else tasks
 
     result = evolver(benchmark=Partial(), holdout_ratio=0.25).run(1)

@@ -4,16 +4,17 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace as changed
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from provolve.api.aevolve import entrypoint
 from provolve.api.aevolve.agent import BaseAgent
 from provolve.api.aevolve.benchmark import Adapted, BenchmarkAdapter, their_task
 from provolve.api.aevolve.config import EvolveConfig, model_named
+from provolve.api.aevolve.disclosure import Disclosure
 from provolve.api.aevolve.instance import InstanceAgent, copier, move
 from provolve.api.aevolve.standalone import BundledBenchmark, RiggedAgent
 from provolve.api.aevolve.types import Task
@@ -25,13 +26,12 @@ from provolve.domains.domain import Start
 from provolve.errors import BadInput
 from provolve.harness import layout, manifest
 from provolve.harness.policy import Policy
-from provolve.harness.tree import File, Harness
+from provolve.harness.tree import Harness
 from provolve.memory.recall import Recalling
 from provolve.plugins import suggest
 from provolve.project import config as settings
 from provolve.project import scaffold, wiring
 from provolve.project.project import Project
-from provolve.tasks import function
 from provolve.tasks import task as ours
 from provolve.trials.builtin import BuiltinAgent
 from provolve.trials.runner import Rig
@@ -113,9 +113,9 @@ class Assembly:
         evolve = tuple(manifest.patterns(layers))
         return replace(given, evolve=evolve, hidden=(*given.hidden, *self._hidden))
 
-    def rig(self, baseline: Harness) -> Rig:
+    def rig(self, baseline: Harness, tasks: Sequence[ours.Task]) -> Rig:
         project = self.project
-        made = wiring.rig(project, () if self.adapted else self.tasks, baseline)
+        made = wiring.rig(project, () if self.adapted else tasks, baseline)
         if self.adapted:
             made = changed(made, grader=self.adapted.grader)
         if not self.own_code:
@@ -131,8 +131,10 @@ class Assembly:
             )
         kind = type(self.agent)
         make = kind if self.entry and self.manifest.reload_strategy == "cold" else None
+        undeclared = self.adapted and self.adapted.adapter.public_metadata is None
+        given = Disclosure(self.adapted, baseline, trusted=bool(self.instance and undeclared))
         patience = made.models.retry_seconds
-        agent = InstanceAgent(kind.__name__, make or copier(self.agent), self._given, patience)
+        agent = InstanceAgent(kind.__name__, make or copier(self.agent), given, patience)
         description = f"{kind.__name__} (version {self._version}), whose code is fixed. {_READS}"
         return changed(made, agent=agent, description=description)
 
@@ -143,17 +145,9 @@ class Assembly:
         """Has `agent` read the working copy."""
         move(self.agent, self.copy.path)
 
-    def _given(self, task: ours.PublicTask) -> Task:
-        if not self.adapted:
-            return their_task(ours.Task(task.id, task.input, context=task.context))
-        found = self.adapted.original(task.id)
-        if not self.instance or self.adapted.adapter.public_metadata is not None:
-            found.metadata = {key: found.metadata[key] for key in task.context}
-        return found
-
-    def _rigging(self) -> tuple[Rig, Harness]:
+    def _rigging(self, tasks: Sequence[ours.Task]) -> tuple[Rig, Harness]:
         with self._reading:
-            return self.rig(self.copy.baseline()), self.copy.read()
+            return self.rig(self.copy.baseline(), tasks), self.copy.read()
 
     def _layers(self) -> list[str]:
         listed = self.manifest.evolvable_layers
@@ -176,40 +170,16 @@ class Assembly:
         elif folder:
             files |= read_folder(folder, Policy(hidden=self._hidden).hides).files
         if folder and self.entry and self.sandboxed:
-            files |= self._entry_files(folder, self.entry.partition(":")[0], files)
+            benchmark = type(self.adapted.adapter).__module__ if self.adapted else None
+            files |= entrypoint.missing_files(self.entry, folder, files, benchmark)
         return Harness(files)
-
-    def _entry_files(self, folder: Path, module: str, files: dict[str, File]) -> dict[str, File]:
-        """The sandbox sees the workspace and what is installed, so other code is copied in."""
-        top, stem = module.partition(".")[0], module.replace(".", "/")
-        if {f"{stem}.py", f"{stem}/__init__.py"} & files.keys() or manifest.installed(top):
-            return {}
-        shared = self.adapted and type(self.adapted.adapter).__module__ == module
-        if shared or top == "__main__" or manifest.holds(folder, module):
-            raise BadInput(
-                f"{self.entry} must run in the sandbox, where the benchmark may not go. Put the "
-                "agent in a module of its own, inside its workspace."
-            )
-        spec = find_spec(top)
-        if not (spec and (places := spec.submodule_search_locations or [spec.origin or ""])):
-            raise BadInput(f"There is no module {top!r}, which {folder / manifest.NAME} names.")
-        # Only that module and its packages: its neighbours may hold the answers.
-        root, parts = Path(next(iter(places))).parent, module.split(".")
-        paths = ["/".join([*parts[:end], "__init__.py"]) for end in range(1, len(parts) + 1)]
-        found = (path for path in (*paths, f"{stem}.py") if (root / path).is_file())
-        return {path: File((root / path).read_bytes()) for path in found}
 
     def _agent(self, folder: Path | None) -> BaseAgent:
         if self.instance:
             return self.instance
         if not (self.in_process and folder and self.entry):
             return RiggedAgent(self.copy.path, self._rigging, self.tasks)
-        try:
-            kind: Any = function.load(self.entry, folder)
-        except BadInput as error:
-            raise BadInput(str(error).replace("the grader", "the entry point")) from error
-        if not (isinstance(kind, type) and issubclass(kind, BaseAgent)):
-            raise BadInput(f"{self.entry} is not a subclass of provolve.BaseAgent.")
+        kind = entrypoint.load(self.entry, folder)
         # Whatever it derives when it is made must come from the baseline, not from the incumbent.
         move(made := kind(self.copy.baseline_folder()), self.copy.path)
         return made

@@ -28,7 +28,7 @@ EVALUATE_SECONDS = 3600.0  # an adapter may build an image and run a test suite
 
 class BenchmarkAdapter(ABC):
     # The keys of `Task.metadata` that hold no answer. Evolved code gets no others. An agent
-    # instance is the user's own code, and gets them all until this is set.
+    # instance is the user's own code, and gets the others too until this is set.
     public_metadata: Collection[str] | None = None
 
     @abstractmethod
@@ -51,9 +51,9 @@ class Adapted:
         self.originals: dict[str, Task] = {}
         rows = []
         for task, split in _split(adapter, limit, holdout):
-            # Splits are often numbered apart, each from 0.
-            id = f"{split}-{task.id}" if split == ours.HELDOUT else str(task.id)
-            id = id if str(task.id) in self.originals else str(task.id)
+            id = str(task.id).strip()  # as the importer will have it
+            if id in self.originals and split == ours.HELDOUT:
+                id = f"{split}-{id}"  # splits are often numbered apart, each from 0
             self.originals[id] = task
             private = json.loads(json.dumps(task.metadata, default=_plain, skipkeys=True))
             public = {k: private.pop(k) for k in adapter.public_metadata or () if k in private}
@@ -139,8 +139,8 @@ def _split(adapter: BenchmarkAdapter, limit: int, holdout: float | None) -> list
 def _tasks(adapter: BenchmarkAdapter, split: str, limit: int) -> list[Task]:
     tasks = list(adapter.get_tasks(split=split, limit=limit) or ())
     for task in tasks:
-        if not (isinstance(task, Task) and isinstance(task.input, str)):
-            raise BadInput(f"get_tasks must give Tasks whose input is text, not {task!r:.200}.")
+        if not (isinstance(task, Task) and isinstance(task.input, str) and str(task.id).strip()):
+            raise BadInput(f"get_tasks must give Tasks with an id and a text, not {task!r:.200}.")
     return tasks
 
 

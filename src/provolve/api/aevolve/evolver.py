@@ -115,7 +115,7 @@ class Evolver:
         parts, config = self._parts, self._parts.config
         baseline, policy, own = parts.copy.baseline(), parts.policy(), parts.project.config
         refuse_leaks(baseline, parts.tasks, policy)
-        rig = parts.rig(baseline)
+        rig = parts.rig(baseline, parts.tasks)
         if config.max_usd and (parts.in_process or self.engine):
             who = type(self.agent if parts.in_process else self.engine).__name__
             raise BadInput(

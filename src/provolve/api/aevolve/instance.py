@@ -36,7 +36,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
 
 class InstanceAgent(InProcess, Entered):
     def __init__(
-        self, name: str, make: Maker, given: Callable[[PublicTask], Task], patience: float
+        self, name: str, make: Maker, given: Callable[[Harness, PublicTask], Task], patience: float
     ) -> None:
         """`make` gives a new agent on a folder, and `given` the task as that agent may see it."""
         super().__init__(name, patience)
@@ -47,15 +47,15 @@ class InstanceAgent(InProcess, Entered):
 
     async def answer(self, harness: Harness, task: PublicTask, line: Line) -> Attempt:
         async with self._copies.of(harness) as copy:
-            found = await self.in_thread(partial(self._solve, copy.tree, task))
+            found = await self.in_thread(partial(self._solve, copy.tree, harness, task))
         return replace(attempt(found), evidence={TRAJECTORY: found})
 
-    def _solve(self, folder: Path, task: PublicTask) -> Any:
+    def _solve(self, folder: Path, harness: Harness, task: PublicTask) -> Any:
         try:
             agent = self._make(folder)
         except BadInput as error:  # the baseline's files were read once already
             raise AgentFailure(str(error).replace(f"{folder}/", "")) from error
-        return agent.solve(self._given(task))
+        return agent.solve(self._given(harness, task))
 
 
 def copier(agent: BaseAgent) -> Maker:
@@ -65,18 +65,20 @@ def copier(agent: BaseAgent) -> Maker:
     client, a lock or a loaded model, are shared. Pickle does the walk, within this process.
     """
     root, shared = agent.workspace.root, list[object]()
+    inner: dict[int, str] = {}  # which of those lead into the workspace, and to where
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: object) -> int | None:
-            if value is not agent and _copied(type(value)):
+            if (path := _inside(value, root)) is not None:
+                inner[len(shared)] = path
+            elif value is not agent and (_small(value) or _copied(type(value))):
                 return None
             shared.append(value)
             return len(shared) - 1
 
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(
-                value, types.MethodType
-            ):  # by its function, as its name may be overridden
+            # A method goes by its function, as its name may be overridden.
+            if isinstance(value, types.MethodType):
                 return types.MethodType, (value.__func__, value.__self__)
             return NotImplemented
 
@@ -91,7 +93,9 @@ def copier(agent: BaseAgent) -> Maker:
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, index: int) -> object:
-                return new if shared[index] is agent else _moved(shared[index], root, folder)
+                if index in inner:
+                    return _like(shared[index], f"{folder}{inner[index]}")
+                return new if shared[index] is agent else shared[index]
 
         vars(new).update(Unpickler(io.BytesIO(data)).load())
         new.reload_from_fs()
@@ -103,13 +107,15 @@ def copier(agent: BaseAgent) -> Maker:
 def move(agent: BaseAgent, folder: Path) -> None:
     """Points an agent at another workspace, and has it read that."""
     root = agent.workspace.root
-    vars(agent).update({k: _moved(v, root, folder) for k, v in _attributes(agent).items()})
+    for name, value in _attributes(agent).items():
+        path = _inside(value, root)
+        vars(agent)[name] = value if path is None else _like(value, f"{folder}{path}")
     agent.workspace = AgentWorkspace(folder)
     agent.reload_from_fs()
 
 
 def _attributes(agent: BaseAgent) -> dict[str, Any]:
-    """With each relative path into the workspace made absolute, so that `_moved` knows it."""
+    """With each relative path into the workspace made absolute, so that `_inside` knows it."""
 
     def absolute(value: object) -> object:
         # Path.exists raises on a text that is too long for a name.
@@ -123,12 +129,21 @@ def _attributes(agent: BaseAgent) -> dict[str, Any]:
     return {name: absolute(value) for name, value in vars(agent).items()}
 
 
-def _moved(value: object, root: Path, folder: Path) -> object:
-    if isinstance(value, Path) and value.is_relative_to(root):
-        return folder / value.relative_to(root)
-    if isinstance(value, str) and (value == str(root) or value.startswith(f"{root}/")):
-        return f"{folder}{value.removeprefix(str(root))}"
-    return value
+def _inside(value: object, root: Path) -> str | None:
+    """What follows `root`, in a path or a text that starts with it."""
+    if isinstance(value, Path | str) and f"{value}/".startswith(f"{root}/"):
+        return f"{value}".removeprefix(str(root))
+    return None
+
+
+def _like(value: object, path: str) -> Path | str:
+    return Path(path) if isinstance(value, Path) else path
+
+
+def _small(value: Any) -> bool:
+    """Whether it never changes, and pickle can copy it faster than we could share it."""
+    kind = type(value)
+    return kind in (int, float, bool, types.NoneType) or (kind is str and len(value) < 1000)
 
 
 def _copied(kind: type) -> bool:

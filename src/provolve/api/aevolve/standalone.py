@@ -20,7 +20,8 @@ from provolve.tasks.splits import split_named
 from provolve.trials.runner import Rig
 from provolve.trials.trial import Trial
 
-Rigging = Callable[[], tuple[Rig, Harness]]  # a new rig each time, as threads cannot share one
+# A new rig for these tasks each time, as threads cannot share one.
+Rigging = Callable[[Sequence[ours.Task]], tuple[Rig, Harness]]
 
 
 @dataclass
@@ -59,7 +60,8 @@ class RiggedAgent(BaseAgent):
 
     def solve(self, task: Task) -> Trajectory:
         known = self._tasks.get((task.id, task.input)) or self._inputs.get(task.input)
-        (rig, harness), relay = self._rigging(), _Relay(ours.Attempt(""))
+        rig, harness = self._rigging([known] if known else [])
+        relay = _Relay(ours.Attempt(""))
         given = known or ours.Task(str(task.id), task.input)
         trial = complete(_trial(changed(rig, grader=relay), harness, given))
         steps = trajectory(task.id, trial.output, trial.steps).steps
@@ -76,16 +78,15 @@ class BundledBenchmark(BenchmarkAdapter):
         return [their_task(task) for task in self._tasks.values() if task.split == name][:limit]
 
     def evaluate(self, task: Task, trajectory: Trajectory) -> Feedback:
-        if task.id not in self._tasks:
+        if not (known := self._tasks.get(task.id)):
             raise BadInput(f"The benchmark has no task {task.id!r}.")
         attempt = ours.Attempt(trajectory.output)
         if isinstance(trajectory, _Solved) and trajectory.output == trajectory.attempt.output:
             if trajectory.failure:
                 return Feedback(False, 0.0, trajectory.failure)
             attempt = trajectory.attempt
-        rig, harness = self._rigging()
-        trial = _trial(changed(rig, agent=_Relay(attempt)), harness, self._tasks[task.id])
-        return feedback_of(complete(trial))
+        rig, harness = self._rigging([known])
+        return feedback_of(complete(_trial(changed(rig, agent=_Relay(attempt)), harness, known)))
 
 
 async def _trial(rig: Rig, harness: Harness, task: ours.Task) -> Trial:
