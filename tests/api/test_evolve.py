@@ -247,7 +247,7 @@ def test_the_import_is_light_and_every_name_is_there():
     code = "import sys; from provolve import BaseAgent, Task, Trajectory; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"msgspec", "numpy", "yaml", "asyncio", "provolve.domains"} & {*loaded}
-    source = Path(pv.__file__).read_text()
+    source = Path(pv.__file__).with_suffix(".pyi").read_text()
     for name in pv.__all__:
         assert f"from {getattr(pv, name).__module__} import {name} as {name}\n" in source
-    assert source.count("    from provolve.") == len(pv.__all__)
+    assert source.count("from provolve.") == len(pv.__all__) == len(dir(pv))
