@@ -103,7 +103,7 @@ def test_it_lasts_in_a_file_and_travels_as_json_lines(tmp_path):
     [
         (b'{"text": "fine"}\n{"text": " "}', "line 2: An entry needs a text"),
         (b'{"text": "a", "provolve_format": 2}', "newer Provolve"),
-        (b"\xff\xfe", "not UTF-8"),
+        ('{"text": "Москва"}'.encode("cp1251"), "not UTF-8"),
     ],
 )
 def test_a_bad_file_adds_nothing(tmp_path, content, message):
@@ -111,6 +111,17 @@ def test_a_bad_file_adds_nothing(tmp_path, content, message):
     with pytest.raises(BadInput, match=message):
         (memory := Memory()).load(path)
     assert not len(memory)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
+    (path := tmp_path / "m.jsonl").write_text('{"text": "Le café ferme."}\r\n', encoding)
+    assert texts(Memory().load(path)) == ["Le café ferme."]
+
+
+def test_a_file_that_cannot_be_written_is_named(tmp_path):
+    with pytest.raises(BadInput, match="Cannot write"):
+        Memory().save(tmp_path)
 
 
 def test_a_failed_write_leaves_no_trace():

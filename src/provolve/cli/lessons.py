@@ -25,7 +25,7 @@ def export(
 ) -> None:
     """Write a run's lessons as a pack: screened for task text and ids, and redacted."""
     from provolve.memory import packs
-    from provolve.memory.entry import dumps
+    from provolve.memory.entry import write_file
     from provolve.records import digest
     from provolve.trials.trial import Trial
 
@@ -42,7 +42,7 @@ def export(
         trials = (entry.event for entry in chosen.journal.read(chosen.id, Trial))
         learned = packs.learned(incumbent, tasks, trials)
         screened = packs.screen(learned, tasks, found.config.harness.deny)
-    pack.write_text(dumps(screened.lessons), encoding="utf-8")
+    write_file(pack, screened.lessons)
     _report(screened, "Wrote", pack, as_json)
     if not as_json:
         say("Redaction does not find names or addresses. Read the pack before you share it.")
@@ -55,8 +55,7 @@ def merge(
 ) -> None:
     """Merge packs into the harness. Every trial starts with them, the baseline's too."""
     from provolve.memory import packs, recall
-    from provolve.memory.entry import dumps
-    from provolve.memory.store import read_file
+    from provolve.memory.entry import dumps, read_file
     from provolve.project import wiring
 
     found = project()

@@ -1,13 +1,16 @@
 """One thing remembered, and its portable form: JSON Lines."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from provolve.errors import BadInput
 from provolve.harness.layout import rows
 from provolve.records import Record
+from provolve.tasks import files
 from provolve.tasks.rows import FORMAT_KEY
 
 FORMAT = 1
@@ -33,12 +36,7 @@ class Entry(Record, frozen=True):
 
 
 def dumps(entries: Iterable[Entry]) -> str:
-    """Every line bears the format, so that files can be joined or cut freely."""
-    lines = (msgspec.to_builtins(entry) | {FORMAT_KEY: FORMAT} for entry in entries)
-    return "".join(
-        msgspec.json.encode({k: v for k, v in line.items() if k != "id"}).decode() + "\n"
-        for line in lines
-    )
+    return "".join(f"{_line(entry).decode()}\n" for entry in entries)
 
 
 def loads(name: str, text: str) -> list[Entry]:
@@ -50,6 +48,15 @@ def loads(name: str, text: str) -> list[Entry]:
     return rows(name, text, Entry)
 
 
+def read_file(path: Path) -> list[Entry]:
+    return loads(str(path), files.read_text(path))
+
+
+def write_file(path: Path, entries: Iterable[Entry]) -> None:
+    """Replaces the file whole, or not at all."""
+    files.write_lines(path, map(_line, entries))
+
+
 def listed(entries: Iterable[Entry], chars: int) -> str:
     """A list for a prompt, of those entries that fit whole."""
     lines = []
@@ -58,3 +65,8 @@ def listed(entries: Iterable[Entry], chars: int) -> str:
             lines.append(line)
             chars -= len(line) + 1
     return "\n".join(lines)
+
+
+def _line(entry: Entry) -> bytes:
+    """Every line bears the format, so that files can be joined or cut freely. An id stays home."""
+    return msgspec.json.encode(msgspec.to_builtins(replace(entry, id=0)) | {FORMAT_KEY: FORMAT})

@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 
 from provolve.errors import BadInput
 from provolve.memory import bm25
-from provolve.memory.entry import Entry, dumps, listed, loads
+from provolve.memory.entry import Entry, listed, read_file, write_file
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -132,7 +132,7 @@ class Memory:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the entries that stand as JSON Lines."""
-        Path(path).write_text(dumps(self), encoding="utf-8")
+        write_file(Path(path), self)
 
     def load(self, path: str | os.PathLike[str]) -> list[Entry]:
         """Adds the entries of a JSON Lines file."""
@@ -187,15 +187,6 @@ class Memory:
         query = f"SELECT text, kind, key, cue, source, id FROM entries WHERE {where}"
         with self._lock:
             return [Entry(*row) for row in self._database.execute(query, values)]
-
-
-def read_file(path: Path) -> list[Entry]:
-    try:
-        return loads(str(path), path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _opened(path: str | os.PathLike[str]) -> sqlite3.Connection:
