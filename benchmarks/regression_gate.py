@@ -20,10 +20,10 @@ def check(tasks: int, loss: float, seed: int) -> tuple[str, int, bool]:
         chance, broken = draw.betavariate(0.15, 0.05), draw.random() < loss / PASSING
         pairs.append((draw.random() < chance, draw.random() < chance and not broken))
     gains, found = Gains("score"), "inconclusive"
-    while found == "inconclusive" and gains.seen.total() < tasks:
-        gains.add(*pairs[gains.seen.total()])
+    while found == "inconclusive" and len(gains.seen) < tasks:
+        gains.add(*pairs[len(gains.seen)])
         found = call({"score": gains}, MARGIN)
-    return found, gains.seen.total(), paired_gain(pairs).high < 0
+    return found, len(gains.seen), paired_gain(pairs).high < 0
 
 
 print("tasks  true loss  regressed  passed  tasks used  one test at the end")

@@ -113,6 +113,12 @@ def test_replay_pays_nothing_and_sees_a_changed_prompt(home, model):
     assert receipt == found["receipt"] and receipt["facts"]["tokens"][0] > 0
 
 
+def test_recording_keeps_to_the_projects_budget(home, model):
+    home.configure("", "[budget]\ntrials = 10")
+    found = home.json("check", "HEAD", "--replay", "--record")
+    assert (found["same"], found["unrecorded"], len(model.requests)) == (10, 86, 10)
+
+
 @pytest.mark.skipif(bool(problem("auto")), reason="needs a sandbox")
 def test_replay_tells_altered_tasks_from_controls(home, model):
     rows = [{"id": f"t{n}", "input": f"word{n}", "expected": f"word{n}"} for n in range(4)]

@@ -1,5 +1,7 @@
 """The body of a certificate. It has no field for a key, a task's text or id, or a trace."""
 
+from datetime import UTC, datetime
+
 import msgspec
 
 from provolve.engine.verdict import Call, Verdict
@@ -108,3 +110,7 @@ class Body(Part, frozen=True):
     failures: Failures
     calibration: Calibration | None
     not_proved: tuple[str, ...]
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from provolve.engine.events import Concluded, Looked, Progress
 from provolve.engine.runs import Run
@@ -18,6 +17,7 @@ from provolve.evidence.certificate import (
     Look,
     Search,
     Step,
+    timestamp,
 )
 from provolve.evidence.events import searched
 from provolve.evidence.scrub import GAP, scrub
@@ -81,10 +81,6 @@ def certify(project: Project, run: Run, name: str | None = None) -> Body:
         calibration,
         tuple(_not_proved(concluded.verdict, calibration)),
     )
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _looks(run: Run, concluded: Concluded) -> Iterator[Look]:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from provolve.errors import BadInput, GateFailed
-from provolve.evidence.certify import timestamp
+from provolve.evidence.certificate import timestamp
 from provolve.project.project import Project
 from provolve.records import digest
 

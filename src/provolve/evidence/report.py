@@ -11,7 +11,17 @@ from provolve.engine.verdict import ERROR_BUDGET, error_rate, sentence
 from provolve.errors import BadInput
 from provolve.evidence import document, plots
 from provolve.evidence.certificate import Body, EditFate
-from provolve.evidence.document import Block, Bullets, Figures, Heading, Lead, Plot, Table
+from provolve.evidence.document import (
+    Block,
+    Bullets,
+    Figures,
+    Heading,
+    Lead,
+    Plot,
+    Table,
+    signed_points,
+    span,
+)
 from provolve.evidence.identity import Delegation
 from provolve.evidence.signing import Certificate
 from provolve.search.events import Estimate
@@ -49,14 +59,6 @@ def write(certificate: Certificate, out: Path) -> list[Path]:
     for path, data in contents.items():
         path.write_bytes(data)
     return list(contents)
-
-
-def signed_points(value: float) -> str:
-    return f"{100 * value:+z.1f}"
-
-
-def span(estimate: Estimate) -> str:
-    return f"{signed_points(estimate.low)} to {signed_points(estimate.high)}"
 
 
 def _content(certificate: Certificate) -> tuple[str, list[Block]]:

@@ -4,6 +4,7 @@ import hmac
 import os
 
 import msgspec
+from msgspec.structs import replace
 
 from provolve.errors import BadInput
 from provolve.evidence.certificate import Body
@@ -34,16 +35,20 @@ class Certificate(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
         return bool(self.hmac or self.envelope)
 
 
+def unsigned(body: Body) -> Certificate:
+    raw = msgspec.json.encode(body)
+    return Certificate(FORMAT, msgspec.Raw(raw), digest(raw))
+
+
 def sign(body: Body, identity: Identity | None = None) -> Certificate:
     """Signs with the identity, and with PROVOLVE_SIGNING_KEY where that is set."""
-    raw = msgspec.json.encode(body)
-    envelope = delegation = None
+    certificate = unsigned(body)
     if identity:
-        delegation = identity.delegation
-        if refusal := Delegation.opened(delegation).refusal(body.name, today()):
+        if refusal := Delegation.opened(identity.delegation).refusal(body.name, today()):
             raise BadInput(f"{refusal} Make a new one with `provolve identity --owner-key`.")
-        envelope = signed(identity.key, STATEMENT_TYPE, statement(body, digest(raw)))
-    return Certificate(FORMAT, msgspec.Raw(raw), digest(raw), mac(raw), envelope, delegation)
+        envelope = signed(identity.key, STATEMENT_TYPE, statement(body, certificate.digest))
+        certificate = replace(certificate, envelope=envelope, delegation=identity.delegation)
+    return replace(certificate, hmac=mac(bytes(certificate.body)))
 
 
 def mac(raw: bytes) -> str:

@@ -163,5 +163,5 @@ async def by_task(
 
 
 def _scores(gains: Gains) -> Scores:
-    count = gains.seen.total()
+    count = len(gains.seen)
     return Scores(count, gains.base / count, gains.head / count, gains.estimate())

@@ -95,7 +95,8 @@ async def replay(
     pairs = await _replayed(rig(), journal, watcher, base, head, tasks)
     if record and (missing := [task for task in tasks if task.id not in pairs]):
         cap = options.budget_usd or project.config.budget.usd
-        spent = await _record(rig(), journal, watcher, base, missing[: options.budget_trials], cap)
+        most = options.budget_trials or project.config.budget.trials
+        spent = await _record(rig(), journal, watcher, base, missing[:most], cap)
         pairs |= await _replayed(rig(), journal, watcher, base, head, missing)
     if not pairs:
         raise BadInput(

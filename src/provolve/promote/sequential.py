@@ -26,11 +26,13 @@ class Gains:
     def __init__(self, part: Part) -> None:
         self.error = ERRORS.get(part, 0.025)
         self.base = self.head = 0.0  # sums
-        self.seen: Counter[float] = Counter()
+        self.seen: list[float] = []  # each task's gain
+        # For each claim that was tested: the tasks bet on so far, and each bet's log stake.
+        self._stakes: dict[tuple[float, int], tuple[int, list[float]]] = {}
 
     def add(self, base: float, head: float) -> None:
         self.base, self.head = self.base + base, self.head + head
-        self.seen[head - base] += 1
+        self.seen.append(head - base)
 
     def above(self, mean: float) -> bool:
         """Whether the true gain is shown to be above `mean`."""
@@ -41,17 +43,15 @@ class Gains:
 
     def estimate(self) -> Estimate:
         """The mean, between the values that the bets have ruled out."""
-        mean = (self.head - self.base) / self.seen.total()
+        mean = (self.head - self.base) / len(self.seen)
         return Estimate(mean, self._bound(1), -self._bound(-1))
 
     def _wins(self, mean: float, sign: int) -> bool:
-        stakes = (
-            sum(
-                count * math.log1p(bet * (sign * gain - mean) / (1 + mean))
-                for gain, count in self.seen.items()
-            )
-            for bet in _BETS
-        )
+        done, stakes = self._stakes.get((mean, sign), (0, [0.0] * len(_BETS)))
+        for gain, count in Counter(self.seen[done:]).items():
+            for at, bet in enumerate(_BETS):
+                stakes[at] += count * math.log1p(bet * (sign * gain - mean) / (1 + mean))
+        self._stakes[mean, sign] = len(self.seen), stakes
         return sum(math.exp(min(stake, 50)) for stake in stakes) >= len(_BETS) / self.error
 
     def _bound(self, sign: int) -> float:

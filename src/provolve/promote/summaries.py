@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from provolve.evidence.document import Block, Bullets, Lead, Table
-from provolve.evidence.report import signed_points, span
+from provolve.evidence.document import Block, Bullets, Lead, Table, signed_points, span
 from provolve.promote.check import Check
 from provolve.promote.protected import Protection
 from provolve.promote.replay import Altered, Replay

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -21,9 +22,10 @@ from provolve.web import creating
 from provolve.web.errors import Conflict, Unusable
 from provolve.web.jobs import Job, Jobs, Start
 from provolve.web.routes import Route
-from provolve.web.shelf import Shelf
-from provolve.web.views import edits, evidence, memory, overview, sealing, tasks
-from provolve.web.views.overview import Overview, Status, viewing
+from provolve.web.shelf import Shelf, opened
+from provolve.web.views import edits, evidence, memory, overview, runs, sealing, tasks
+from provolve.web.views.overview import Overview, Status
+from provolve.web.views.runs import viewing
 
 POLL_SECONDS = 1
 PATIENCE = 15  # seconds that a request waits for its job, which then goes on without it
@@ -72,13 +74,14 @@ class Decided(msgspec.Struct):
 
 def list_projects(site: Site) -> Projects:
     """Every project, and how its latest run stands."""
-    return Projects([_status(site, name) for name in site.shelf.roots()], not site.shelf.single)
+    return Projects(
+        [_status(site, root) for root in site.shelf.roots().values()], not site.shelf.single
+    )
 
 
 def create_project(site: Site, body: creating.NewProject) -> Status:
     """Make a project for the built-in agent."""
-    creating.create(site.shelf, body)
-    return _status(site, body.name)
+    return _status(site, creating.create(site.shelf, body))
 
 
 def preview_table(site: Site, body: creating.Table) -> creating.Preview:
@@ -88,13 +91,13 @@ def preview_table(site: Site, body: creating.Table) -> creating.Preview:
 
 def get_project(site: Site, project: str, run: str | None = None) -> Overview:
     """A run's verdict, budget and course. Here and below, `run` is the latest by default."""
-    return overview.overview(project, site.shelf.project(project), site.jobs, run)
+    return overview.overview(site.shelf.project(project), site.jobs, run)
 
 
 def list_edits(site: Site, project: str, run: str | None = None) -> list[edits.EditRow]:
     """Every edit, with its effect and its fate."""
     with site.shelf.project(project).view() as journal:
-        chosen = overview.find(journal, run)
+        chosen = runs.find(journal, run)
         return edits.edits(chosen) if chosen else []
 
 
@@ -128,7 +131,7 @@ def get_task(site: Site, project: str, id: str, run: str | None = None) -> tasks
 def get_memory(site: Site, project: str, run: str | None = None) -> list[memory.Remembered]:
     """The incumbent's lessons, notes, skills and examples."""
     with (found := site.shelf.project(project)).view() as journal:
-        chosen = overview.find(journal, run)
+        chosen = runs.find(journal, run)
         return memory.memory(found, chosen) if chosen else []
 
 
@@ -165,13 +168,13 @@ async def follow_events(site: Site, request: web.Request, project: str) -> web.S
 
     The stream ends once nothing is at work. A browser then reconnects by itself.
     """
-    await asyncio.to_thread(site.shelf.project, project)
+    found = await asyncio.to_thread(site.shelf.project, project)
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await stream.prepare(request)
     sent = None
     with suppress(ConnectionError):
         while request.transport and not site.closing.is_set():
-            if (status := await asyncio.to_thread(_status, site, project)) != sent:
+            if (status := await asyncio.to_thread(_status, site, found.root)) != sent:
                 await stream.write(
                     b"retry: 1500\ndata: %b\n\n" % msgspec.json.encode(sent := status)
                 )
@@ -193,7 +196,7 @@ async def start_run(site: Site, project: str, body: Start) -> Status:
     job = site.jobs.launch(found, body.words())
     await job.wait(PATIENCE, until=lambda: requests() > before)
     await _refuse_failed(found, job)
-    return await asyncio.to_thread(_status, site, project)
+    return await asyncio.to_thread(_status, site, found.root)
 
 
 def stop_run(site: Site, project: str) -> Stopping:
@@ -236,18 +239,18 @@ async def _refuse_failed(project: Project, job: Job) -> None:
         raise Conflict(await asyncio.to_thread(sealing.masked, project, error))
 
 
-def _status(site: Site, name: str) -> Status:
+def _status(site: Site, root: Path) -> Status:
     """One broken project must not hide the others."""
     try:
-        return overview.status(name, site.shelf.project(name), site.jobs)
-    except ProvolveError as error:
-        return Status(name=name, phase="unreadable", message=str(error))
+        return overview.status(opened(root), site.jobs)
+    except (ProvolveError, OSError) as error:
+        return Status(name=root.name, phase="unreadable", message=str(error))
 
 
-def _readable(site: Site) -> Iterator[tuple[str, Project]]:
-    for name in site.shelf.roots():
+def _readable(site: Site) -> Iterator[Project]:
+    for root in site.shelf.roots().values():
         with suppress(ProvolveError):
-            yield name, site.shelf.project(name)
+            yield opened(root)
 
 
 _ONE = "/api/projects/{project}"

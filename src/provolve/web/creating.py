@@ -114,7 +114,8 @@ def preview(table: Table) -> Preview:
     )
 
 
-def create(shelf: Shelf, new: NewProject) -> None:
+def create(shelf: Shelf, new: NewProject) -> Path:
+    """Gives the project's folder."""
     if not re.fullmatch(_NAME, new.name):
         raise Unusable(
             "A project's name is up to 64 letters, digits, dots, dashes and underscores, "
@@ -137,6 +138,7 @@ def create(shelf: Shelf, new: NewProject) -> None:
         raise Conflict(f"{new.name!r} exists already. Choose another name.") from None
     models = scaffold.models_table(*names)
     scaffold.create(folder, scaffold.draft(folder, tasks, models, prompt=new.prompt))
+    return folder
 
 
 def _check_model(model: str) -> None:

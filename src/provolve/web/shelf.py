@@ -35,7 +35,11 @@ class Shelf:
     def project(self, name: str) -> Project:
         if name not in (roots := self.roots()):
             raise NotFound(f"There is no project {name!r}.{suggest(name, roots)}")
-        return Project(roots[name], config.read(roots[name] / config.NAME))
+        return opened(roots[name])
+
+
+def opened(root: Path) -> Project:
+    return Project(root, config.read(root / config.NAME))
 
 
 def _is_project(folder: Path) -> bool:

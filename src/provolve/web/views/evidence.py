@@ -12,13 +12,13 @@ import msgspec
 from provolve.engine.verdict import Call
 from provolve.evidence import registry
 from provolve.evidence.certify import certify
-from provolve.evidence.signing import FORMAT, Certificate
+from provolve.evidence.signing import Certificate, unsigned
 from provolve.project.project import Project
 from provolve.promote import pareto
 from provolve.promote.queue import Queue, queue
 from provolve.records import digest
 from provolve.web.views import sealing
-from provolve.web.views.overview import viewing
+from provolve.web.views.runs import viewing
 
 MOST_VARIANTS = 300
 
@@ -54,11 +54,11 @@ def review(project: Project, name: str | None) -> Queue:
         return queue(project, run)
 
 
-def published(projects: Iterable[tuple[str, Project]]) -> list[Published]:
+def published(projects: Iterable[Project]) -> list[Published]:
     """Newest first."""
     rows = [
-        msgspec.convert(row | {"project": name}, Published)
-        for name, project in projects
+        msgspec.convert(row | {"project": project.root.name}, Published)
+        for project in projects
         for row in registry.listing(registry.default(project))
     ]
     return sorted(rows, key=lambda row: row.concluded, reverse=True)
@@ -80,8 +80,6 @@ def _points(root: Path, revision: str) -> list[pareto.Point]:
 
 @lru_cache(maxsize=8)
 def _certificate(root: Path, revision: str, name: str | None) -> Certificate:
-    """Not through `sign`, which would use a key that it found in the environment."""
     project = Project.find(root)
     with viewing(project, name) as run:
-        body = msgspec.json.encode(certify(project, run))
-    return Certificate(FORMAT, msgspec.Raw(body), digest(body))
+        return unsigned(certify(project, run))

@@ -1,7 +1,6 @@
 """How a project stands: in brief for lists and the event stream, and in full for its page."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal
 
 import msgspec
@@ -12,14 +11,12 @@ from provolve.engine.settings import DEFAULT_TRIALS, Budget
 from provolve.engine.verdict import Call, Verdict, sentence
 from provolve.evidence.events import searched
 from provolve.journal import Journal
-from provolve.plugins import suggest
 from provolve.project.project import Project
-from provolve.promote import promotion
 from provolve.search.events import Estimate
-from provolve.web.errors import Conflict, NotFound
 from provolve.web.jobs import Jobs
 from provolve.web.views import sealing
 from provolve.web.views.folds import Fold
+from provolve.web.views.runs import find
 
 MOST_POINTS = 300
 
@@ -120,32 +117,17 @@ class Curve(Fold):
         return points[:1] + [points[at] for at in sorted(chosen - {0})]
 
 
-def find(journal: Journal, name: str | None) -> Run | None:
-    names = [run.id for run in Run.all(journal)]
-    if name and name not in names:
-        raise NotFound(f"There is no run {name!r}.{suggest(name, names)}")
-    return promotion.find(journal, name) if names else None
-
-
-@contextmanager
-def viewing(project: Project, name: str | None) -> Iterator[Run]:
-    with project.view() as journal:
-        if not (run := find(journal, name)):
-            raise Conflict("This project has no run yet. Start one first.")
-        yield run
-
-
-def status(name: str, project: Project, jobs: Jobs) -> Status:
+def status(project: Project, jobs: Jobs) -> Status:
     busy = jobs.busy(project)  # first, so that a run which has just ended does not read as paused
     with project.view() as journal:
-        return _status(name, project, jobs, busy, journal, find(journal, None))
+        return _status(project, jobs, busy, journal, find(journal, None))
 
 
-def overview(name: str, project: Project, jobs: Jobs, wanted: str | None) -> Overview:
+def overview(project: Project, jobs: Jobs, wanted: str | None) -> Overview:
     busy = jobs.busy(project)
     with project.view() as journal:
         run = find(journal, wanted)
-        brief = _status(name, project, jobs, busy, journal, run)
+        brief = _status(project, jobs, busy, journal, run)
         shown = Overview(**msgspec.structs.asdict(brief), budget=_configured(project))
         if not run:
             return shown
@@ -181,25 +163,20 @@ def _configured(project: Project) -> Limits:
     return Limits(budget.trials, budget.usd, budget.minutes and 60 * budget.minutes, 0)
 
 
-def _status(
-    name: str, project: Project, jobs: Jobs, busy: bool, journal: Journal, run: Run | None
-) -> Status:
-    shown = Status(name=name, phase="new", revision=journal.head().hex()[:16], busy=busy)
+def _status(project: Project, jobs: Jobs, busy: bool, journal: Journal, run: Run | None) -> Status:
+    shown = Status(
+        name=project.root.name, phase="new", revision=journal.head().hex()[:16], busy=busy
+    )
     shown.model = project.config.models.policy
     if run:
-        progress, standing = run.progress, run.progress.standing
+        progress = run.progress
+        standing = progress.standing
         shown.run, shown.model = run.id, run.started.manifest.models.get("policy", "")
         shown.phase, shown.message = run.phase(busy), progress.message
         shown.trials, shown.cost_usd = progress.trials, progress.usd
-        shown.seconds, shown.seconds_left = (
-            progress.seconds,
-            progress.seconds_left if busy else None,
-        )
-        shown.kept, shown.live, shown.proposed = (
-            len(run.incumbent),
-            standing.live,
-            standing.proposed,
-        )
+        shown.seconds, shown.kept = progress.seconds, len(run.incumbent)
+        shown.seconds_left = progress.seconds_left if busy else None
+        shown.live, shown.proposed = standing.live, standing.proposed
         if concluded := run.concluded:
             verdict, heldout = concluded.verdict, concluded.verdict.heldout
             shown.verdict, shown.summary = verdict.call, sentence(verdict)

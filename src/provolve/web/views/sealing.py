@@ -32,15 +32,15 @@ def masked(project: Project, message: str) -> str:
         return str(error)
 
 
-def _version(project: Project) -> tuple[Path, int]:
+def _version(project: Project) -> tuple[Path, Path, int]:
     path = project.tasks_path
-    return path, path.stat().st_ctime_ns if path.exists() else 0
+    return path, project.private, path.stat().st_ctime_ns if path.exists() else 0
 
 
 @lru_cache(maxsize=8)
-def _read(path: Path, version: int) -> tuple[Visible, list[Task]]:
+def _read(path: Path, private: Path, version: int) -> tuple[Visible, list[Task]]:
     try:
-        tasks = load(path)
+        tasks = load(path, private)
     except BadInput:  # which quotes the row at fault
         raise Conflict(_UNREADABLE) from None
     evolve = {task.id: task for task in tasks if task.split == EVOLVE}
@@ -48,5 +48,5 @@ def _read(path: Path, version: int) -> tuple[Visible, list[Task]]:
 
 
 @lru_cache(maxsize=64)
-def _masked(path: Path, version: int, message: str) -> str:
-    return scrub([message], _read(path, version)[1], ())[message]
+def _masked(path: Path, private: Path, version: int, message: str) -> str:
+    return scrub([message], _read(path, private, version)[1], ())[message]
