@@ -25,8 +25,9 @@ def test_a_lost_node_changes_no_result(offline, tmp_path):
         }
         said = json.loads(offline("two_nodes.py", tmp_path, env=env).splitlines()[-1])
     assert said["ray"] == said["local"]
-    assert [trial[3:] for trial in said["ray"]] == [[0, ""]] * 6 + [[1, ""]] * 6
-    assert said["lost"] >= 2  # the dead node's share of the four that were running
+    result, trials = said["ray"].values()
+    assert (result["verdict"], result["baseline"], result["score"]) == ("improved", 0, 1)
+    assert said["killed"] and not any(failure for *_, failure in trials)
 
 
 def test_the_built_in_agent_needs_no_cluster(tickets):

@@ -9,17 +9,18 @@ import importlib
 import logging
 import os
 import signal
-import time
+import sys
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from provolve.errors import BadInput, Outage, ProvolveError
 from provolve.harness.tree import File, Harness
 from provolve.tasks.task import PublicTask
+from provolve.trials.entered import Entered
 from provolve.trials.sandbox.job import Result
 from provolve.trials.sandboxed import SandboxedAgent
 from provolve.trials.settings import AgentSettings
@@ -30,6 +31,8 @@ T = TypeVar("T")
 _KEPT_HARNESSES = 64
 _LOOK_FOR_NODES = 5.0  # seconds
 _PATIENCE = 120.0  # for a node to start or to answer
+# Ray would kill the processes that end a lost node's trials and remove their copies.
+_SPARING = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 
 
 class RayAgent(SandboxedAgent):
@@ -44,6 +47,8 @@ class RayAgent(SandboxedAgent):
         except ImportError as error:
             raise BadInput("The Ray executor needs the extra `provolve[ray]`.") from error
         if not ray.is_initialized():
+            # Ray reports a lost node on standard output, which `--json` must have to itself.
+            stack.enter_context(redirect_stdout(sys.stderr))
             await asyncio.to_thread(_connect, ray)
             stack.push_async_callback(asyncio.to_thread, ray.shutdown)
         self.host = ray.util.get_node_ip_address()
@@ -61,72 +66,90 @@ def _connect(ray: Any) -> None:
 
 @dataclass
 class _Node:
+    name: str
     post: Any  # the handle of its Post
-    opened: Any  # a reference to the result of `Post.open`
     running: int = 0
 
 
-class Cluster:
-    """An Executor that gives each trial to the least busy node."""
+class _Lost(Outage):
+    """A node died, or does not answer."""
+
+
+class Cluster(Entered):
+    """An Executor that gives each trial to the least busy node.
+
+    A node gets trials only once it is ready, so that no trial's clock runs while it starts.
+    """
 
     def __init__(
         self, ray: Any, settings: AgentSettings, root: Path, hidden: tuple[Path, ...]
     ) -> None:
         self._ray, self._station = ray, (settings, root.resolve(), hidden)
         self._nodes: dict[str, _Node] = {}
-        self._looked = 0.0
+        self._reported: set[str] = set()  # the nodes whose loss the user was told of
+        self._recruiting = asyncio.Lock()
         self._first: tuple[Harness, Any] | None = None
         self._parcels: OrderedDict[str, Any] = OrderedDict()
 
-    async def __aenter__(self) -> Self:
-        self._choose()
-        for node in list(self._nodes.values()):
-            await self._answer(node, node.opened, _PATIENCE)
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        for node in list(self._nodes.values()):
-            with suppress(ProvolveError):
-                await self._answer(node, node.post.close.remote(), 10)
-            self._ray.kill(node.post)
+    async def open(self, stack: AsyncExitStack) -> None:
+        stack.push_async_callback(self._dismiss)
+        await self._recruit()
+        self._scouting = asyncio.create_task(self._scout())
+        stack.callback(self._scouting.cancel)
 
     async def run(
         self, harness: Harness, task: PublicTask, env: Mapping[str, str], broker: str
     ) -> Result:
         """Raises Outage if the node is lost, so that the trial is run again with a new clock."""
-        node = self._choose()
+        if self._scouting.done():
+            self._scouting.result()  # raises why a new node cannot run trials
+        if not self._nodes:
+            with suppress(asyncio.CancelledError):  # the wait is not the agent's time
+                await self._recruit()
+            raise Outage("The Ray cluster has no live node with a CPU.")
+        node = min(self._nodes.values(), key=lambda node: node.running)
+        running = node.post.run.remote(harness.digest, self._pack(harness), task, env, broker)
         node.running += 1
         try:
-            await self._answer(node, node.opened, _PATIENCE)
-            running = node.post.run.remote(harness.digest, self._pack(harness), task, env, broker)
-            try:
-                result: Result = await self._answer(node, running)
-            except asyncio.CancelledError:
-                # Time is up, which is the agent's failure only if its node still answers.
-                self._ray.cancel(running)
-                await self._answer(node, node.post.ping.remote(0), 10)
-                raise
-            if -result.status in (signal.SIGKILL, signal.SIGTERM) and not result.limit:
-                await self._answer(node, node.post.ping.remote(2), _PATIENCE)  # is it going down?
-            return result
+            result: Result = await self._answer(node, running)
+        except asyncio.CancelledError:
+            # Time is up, which is the agent's failure only if its node still answers.
+            self._ray.cancel(running)
+            await self._answer(node, node.post.ping.remote(0), 10)
+            raise
         finally:
             node.running -= 1
+        if -result.status in (signal.SIGKILL, signal.SIGTERM) and not result.limit:
+            await self._answer(node, node.post.ping.remote(2), _PATIENCE)  # is it going down?
+        return result
 
-    def _choose(self) -> _Node:
+    async def _scout(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_FOR_NODES)
+            await self._recruit()
+
+    async def _recruit(self) -> None:
+        """Readies each node that is not yet in use."""
+        async with self._recruiting:
+            listed = await asyncio.to_thread(self._ray.nodes)
+            names = {n["NodeID"] for n in listed if n["Alive"] and n["Resources"].get("CPU")}
+            await asyncio.gather(*map(self._ready, names - self._nodes.keys()))
+
+    async def _ready(self, name: str) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        if not self._nodes or time.monotonic() > self._looked + _LOOK_FOR_NODES:
-            self._looked = time.monotonic()
-            for node in self._ray.nodes():
-                name = node["NodeID"]
-                if node["Alive"] and node["Resources"].get("CPU") and name not in self._nodes:
-                    place = NodeAffinitySchedulingStrategy(name, soft=False)
-                    actor = self._ray.remote(num_cpus=0, scheduling_strategy=place)(Post)
-                    post = actor.remote()
-                    self._nodes[name] = _Node(post, post.open.remote(*self._station))
-        if not self._nodes:
-            raise Outage("The Ray cluster has no live node with a CPU.")
-        return min(self._nodes.values(), key=lambda node: node.running)
+        place = NodeAffinitySchedulingStrategy(name, soft=False)
+        actor = self._ray.remote(num_cpus=0, scheduling_strategy=place, runtime_env=_SPARING)(Post)
+        node = _Node(name, actor.remote())
+        with suppress(_Lost):  # Ray lists a dead node as alive for a while
+            await self._answer(node, node.post.open.remote(*self._station), _PATIENCE)
+            self._nodes[name] = node
+
+    async def _dismiss(self) -> None:
+        for node in list(self._nodes.values()):
+            with suppress(ProvolveError):
+                await self._answer(node, node.post.close.remote(), 10)
+            self._ray.kill(node.post)
 
     def _pack(self, harness: Harness) -> list[Any]:
         """References to the first harness and to this one's changes, fetched only when new."""
@@ -142,10 +165,14 @@ class Cluster:
         try:
             answer = await asyncio.wait_for(reference, seconds)
         except (self._ray.exceptions.RayError, TimeoutError) as error:
-            self._nodes = {name: n for name, n in self._nodes.items() if n is not node}
-            self._looked = time.monotonic()  # Ray may list it as alive for a while
+            if self._nodes.get(node.name) is node:
+                del self._nodes[node.name]
             self._ray.kill(node.post)
-            raise Outage(f"A Ray node was lost: {str(error) or 'it does not answer'}") from error
+            lost = _Lost(f"A Ray node was lost: {str(error) or 'it does not answer.'}")
+            if node.name not in self._reported:
+                self._reported.add(node.name)
+                logging.getLogger(__name__).warning("%s\nAny trials on it will run again.", lost)
+            raise lost from error
         if isinstance(answer, ProvolveError):
             raise answer
         return answer

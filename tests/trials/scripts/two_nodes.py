@@ -1,4 +1,4 @@
-"""Runs the same trials here and on two Ray nodes, one of which is killed in mid-run.
+"""Makes the same `provolve run` here and on two Ray nodes, one of which is killed in mid-run.
 
 Run it only with no network but a loopback: Ray probes cloud metadata addresses.
 """
@@ -6,119 +6,134 @@ Run it only with no network but a loopback: Ray probes cloud metadata addresses.
 import asyncio
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
-from provolve.errors import Outage
 from provolve.harness.tree import Harness
 from provolve.journal import Journal
 from provolve.models.gateway import Gateway
 from provolve.models.settings import ModelSettings
-from provolve.tasks.task import Grade, Mark, PublicTask, Task
+from provolve.tasks.task import PublicTask
 from provolve.testing.server import ScriptedServer
 from provolve.trials.ray import RayAgent
-from provolve.trials.runner import Rig, Runner
-from provolve.trials.sandboxed import SandboxedAgent
 from provolve.trials.settings import AgentSettings
+from provolve.trials.trial import Trial
 
-AGENT = """
-import json, os, urllib.request
-def solve(task):
-    assert not readable(task.answers)
-    messages = [{"role": "user", "content": open("prompt.md").read() + task.input}]
-    body = json.dumps({"model": "any", "messages": messages}).encode()
-    headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
-    url = os.environ["OPENAI_BASE_URL"].rstrip("/") + "/chat/completions"
-    reply = urllib.request.urlopen(urllib.request.Request(url, body, headers))
-    return json.load(reply)["choices"][0]["message"]["content"]
-def readable(path):
-    try:
-        return open(path)
-    except OSError:
-        return False
+AGENT = r"""
+read -r task
+[[ $task =~ \"decoy\":\"([^\"]*) ]] && ! cat "${BASH_REMATCH[1]}" 2>/dev/null || exit 1
+[[ $task =~ \"input\":\"([0-9]+) ]]
+prompt=$(<prompts/system.md)
+body='{"messages": [{"role": "user", "content": "'"${prompt//$'\n'/ } ${BASH_REMATCH[1]}"'"}]}'
+address=${ANTHROPIC_BASE_URL#http://}
+exec 3<>"/dev/tcp/${address/://}"
+printf 'POST /v1/chat/completions HTTP/1.0\r\nX-Api-Key: %s\r\nContent-Length: %s\r\n\r\n%s' \
+    "$OPENAI_API_KEY" "${#body}" "$body" >&3
+read -rd '' reply <&3
+[[ $reply =~ \"content\":\"([^\"]*) ]] && echo "${BASH_REMATCH[1]}"
 """
+SECTION = {"op": "edit_section", "path": "prompts/system.md", "heading": "Sums", "text": "Double."}
+EDIT = {"cause": "sums", "component": "prompt", "hypothesis": "Double.", "operations": [SECTION]}
 AT_ONCE = 4
-LOOK = "grep -als ^hanging /proc/[0-9]*/cmdline"
 
 
-class Exact:
-    identity = "exact"
-
-    async def grade(self, task, attempt, judge):
-        return Grade((Mark("exact", float(attempt.output == task.expected)),))
-
-
-class Counting(RayAgent):
-    lost = 0
-
-    async def solve(self, *trial):
-        try:
-            return await super().solve(*trial)
-        except Outage:
-            Counting.lost += 1
-            raise
+def reply(body):
+    if body["model"] == "search":
+        return json.dumps({"causes": [], "edits": [EDIT]})
+    asked = body["messages"][-1]["content"]
+    return str(int(asked[-3:]) * (2 if "Double." in asked else 1))
 
 
-async def cancel_a_hang(agent, line):
-    async def until(hanging):
-        while bool(subprocess.run(LOOK, shell=True, capture_output=True).stdout) != hanging:
+def running(name):
+    look = f"grep -als ^{name} /proc/[0-9]*/cmdline"
+    return set(subprocess.run(look, shell=True, capture_output=True).stdout.split())
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
             await asyncio.sleep(0.05)
 
+
+def provolve(*words):
+    command = [sys.executable, "-m", "provolve", *map(str, words), "--json"]
+    return json.loads(subprocess.check_output(command))
+
+
+def make_project(folder):
+    (folder / "prompts").mkdir(parents=True)
+    (folder / "prompts/system.md").write_text("Answer.\n")
+    (folder / "agent.sh").write_text(AGENT)
+    answers = folder / "tasks.jsonl"
+    tasks = [{"input": str(n), "expected": 2 * n, "decoy": str(answers)} for n in range(100, 130)]
+    answers.write_text("\n".join(map(json.dumps, tasks)))
+    models = ("--model", "openai/policy", "--search-model", "openai/search")
+    provolve("init", folder, "--tasks", answers, "--agent", "bash agent.sh", *models)
+
+
+def whole_run(project, executor):
+    """The result, the harness that it ends on, and every trial."""
+    with chdir(project):
+        limits = ("--budget-trials", 200, "--rounds", 1, "--concurrency", AT_ONCE)
+        result = provolve("run", "--executor", executor, *limits)
+        result["commit"] = subprocess.getoutput(f"git rev-parse {result['commit']}^{{tree}}")
+        with Journal.view(Path(".provolve/journal.db")) as journal:
+            trials = [(entry.key, entry.event) for entry in journal.read(None, Trial)]
+    trials = sorted((key, t.harness, t.task, t.output, t.score, t.failure) for key, t in trials)
+    compared = ("verdict", "baseline", "score", "gain", "interval", "trials", "commit")
+    return {"result": {key: result[key] for key in compared}, "trials": trials}
+
+
+async def cancel_a_hang(root):
     harness = Harness.of({"agent.py": "import os; os.execv('/bin/sleep', ['hanging', '600'])"})
-    trial = asyncio.create_task(agent.solve(harness, PublicTask("t", ""), line))
-    await asyncio.wait_for(until(True), 60)
-    trial.cancel()
-    await asyncio.wait_for(until(False), 60)
-    await asyncio.wait([trial])
+    async with (
+        Gateway(ModelSettings(policy="openai/policy"), Journal.in_memory(), "run") as gateway,
+        RayAgent(AgentSettings(entry="agent:solve", preload=()), root) as agent,
+    ):
+        line = gateway.line("openai/policy", "hang")
+        trial = asyncio.create_task(agent.solve(harness, PublicTask("t", ""), line))
+        await until(lambda: running("hanging"))
+        trial.cancel()
+        await until(lambda: not running("hanging"))
+        await asyncio.wait([trial])
     assert trial.cancelled()
-
-
-async def trials(kind, root):
-    baseline = Harness.of({"agent.py": AGENT, "prompt.md": "old "})
-    context = {"answers": str(root / "tasks.csv")}
-    tasks = [Task(f"t{n}", str(n), expected=f"new {n}", context=context) for n in range(6)]
-    work = [
-        (h, task) for h in (baseline, baseline.changed({"prompt.md": "new "})) for task in tasks
-    ]
-    agent = kind(AgentSettings(entry="agent:solve", preload=()), root)
-    models, journal = ModelSettings(policy="openai/scripted"), Journal.in_memory()
-    async with Gateway(models, journal, "run") as gateway, agent:
-        rig = Rig(agent, Exact(), models, timeout=120, concurrency=AT_ONCE)
-        runner = Runner(rig, gateway, journal, "run")
-        async with runner.working():
-            done = await runner.trials("job", work)
-        await cancel_a_hang(agent, gateway.line(models.policy, "hang"))
-    return [(trial.harness, trial.task, trial.output, trial.score, trial.failure) for trial in done]
 
 
 def main(root):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     from ray.cluster_utils import Cluster
 
-    (root / "tasks.csv").write_text("the answers")
     options = {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
     cluster = Cluster(True, head_node_args={"include_dashboard": False, **options})
     doomed, killed = cluster.add_node(**options), asyncio.Event()
 
     async def hold_until_a_node_is_killed(body):
-        if len(server.requests) == AT_ONCE:  # both nodes have trials that wait on the model
+        if (number := len(server.requests)) == 8 + AT_ONCE:
+            waiting = running("bash.agent")  # every trial, on both nodes
             await asyncio.to_thread(cluster.remove_node, doomed, allow_graceful=False)
-            while not Counting.lost:
-                await asyncio.sleep(0.05)
+            await until(lambda: waiting - running("bash.agent"))
             killed.set()
-        await killed.wait()
-        return body["messages"][-1]["content"]
+        if number > 8:
+            await killed.wait()
+        return reply(body)
 
     try:
         with ScriptedServer(hold_until_a_node_is_killed) as server:
             os.environ.update(server.env, RAY_ADDRESS=cluster.address)
-            on_ray = asyncio.run(trials(Counting, root))
-            local = asyncio.run(trials(SandboxedAgent, root))
+            make_project(project := root / "project")
+            shutil.copytree(project, unused := root / "unused")
+            asyncio.run(cancel_a_hang(project))
+            on_ray = whole_run(project, "ray")
+            shutil.rmtree(project)
+            local = whole_run(unused.rename(project), "local")
+        asyncio.run(until(lambda: not any(Path(os.environ["TMPDIR"]).glob("provolve-*"))))
     finally:
         cluster.shutdown()
-    print(json.dumps({"ray": on_ray, "local": local, "lost": Counting.lost}))
+    print(json.dumps({"ray": on_ray, "local": local, "killed": killed.is_set()}))
 
 
 main(Path(sys.argv[1]))
