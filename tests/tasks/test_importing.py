@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from provolve.errors import BadInput
+from provolve.records import digest
 from provolve.tasks import store
 from provolve.tasks.columns import parse_columns
 from provolve.tasks.importing import from_rows, read_table
@@ -281,12 +282,14 @@ def test_lines_added_by_hand_are_protected_too(tmp_path):
     ],
 )
 def test_a_file_that_was_checked_before_loads_the_same(tmp_path, line):
-    store.save(path := tmp_path / "tasks.jsonl", [Task("1", "What is 1 plus 3?", "heldout")])
-    assert store.load(path, tmp_path) == store.load(path, tmp_path) == store.load(path)
-    assert (tmp_path / store.CHECKED).exists()
-    path.write_text(path.read_text() + line)
-    loads = [store.load(path, private) for private in (None, tmp_path, tmp_path, tmp_path / "none")]
-    assert len(set(map(repr, loads))) == 1
+    plain = Task("1", "What is 1 plus 3?", "heldout")
+    full = one({"answer": "a", "max_words": 3, "rubric": "Kind", "tier": 1, "split": "train"})
+    store.save(path := tmp_path / "tasks.jsonl", [plain, full])
+    for addition in ("", line):
+        path.write_text(path.read_text() + addition)
+        folders = (None, tmp_path, tmp_path, tmp_path / "missing")
+        assert len({digest(store.load(path, private)) for private in folders}) == 1
+        assert (tmp_path / store.CHECKED).exists()
     path.write_text(path.read_text() + '\n{"id": "3", "input": "q", "gold": "a"}')
     for _ in range(2):
         with pytest.raises(BadInput, match="The column 'gold'"):

@@ -9,11 +9,11 @@ import msgspec
 
 from provolve.errors import BadInput
 from provolve.tasks.answers import as_json, shown
-from provolve.tasks.checks import OF_EXPECTED, Phrase, Size, parse_check, tidied
+from provolve.tasks.checks import OF_EXPECTED, Size, parse_check, tidied
 from provolve.tasks.columns import LIMITS, PHRASES, Columns
 from provolve.tasks.files import check_size
 from provolve.tasks.splits import split_named
-from provolve.tasks.task import Criterion, Task
+from provolve.tasks.task import Criterion, Phrase, Task
 
 FORMAT = 1
 FORMAT_KEY = "provolve_format"  # on every line that we write, so that lines can be moved freely
@@ -53,7 +53,7 @@ def to_task(row: Any, columns: Columns, rubric: tuple[Criterion, ...]) -> Task:
                 )
             else:
                 read = _READERS.get(role)
-                fields[role] = read(value) if read else _shared(role, msgspec.json.encode(value))
+                fields[role] = read(value) if read else shared(role, msgspec.json.encode(value))
                 origins[role] = name
         except BadInput as error:
             raise ColumnError(name, error) from None
@@ -109,7 +109,7 @@ def parse_rubric(value: Any) -> tuple[Criterion, ...]:
 
 
 @lru_cache(maxsize=256)
-def _shared(role: str, encoded: bytes) -> Any:
+def shared(role: str, encoded: bytes) -> Any:
     """Rows mostly repeat their rubric and checks, so each is read once and stored once."""
     check_size(value := msgspec.json.decode(encoded))
     if role == "rubric":

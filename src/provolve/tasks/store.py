@@ -1,9 +1,10 @@
 """The project's task file: JSON Lines that people may edit and append to."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -11,10 +12,23 @@ from provolve.errors import BadInput
 from provolve.records import digest
 from provolve.tasks.files import read_bytes, write_lines
 from provolve.tasks.importing import as_line, read_table, uncollected
+from provolve.tasks.rows import shared
+from provolve.tasks.splits import split_named
 from provolve.tasks.task import Task
 
 CHECKED = "tasks.checked"
-_decoder = msgspec.json.Decoder(Task)
+
+
+class _Line(msgspec.Struct, gc=False):
+    id: str
+    split: str
+    input: str
+    expected: str | None = None
+    checks: msgspec.Raw = msgspec.Raw(b"[]")
+    rubric: msgspec.Raw = msgspec.Raw(b"[]")
+    kind: str = ""
+    context: dict[str, Any] = {}
+    private: dict[str, Any] = {}
 
 
 @uncollected()
@@ -30,7 +44,7 @@ def load(path: Path, private: Path | None = None) -> list[Task]:
     stamp = f"{digest(data)} {Path(__file__).stat().st_mtime_ns}".encode()  # an upgrade checks anew
     with suppress(OSError):
         if record.read_bytes() == stamp:
-            return _decoder.decode_lines(data)
+            return list(_decoded(data))
     tasks = read_table(path).tasks
     with suppress(OSError):  # the folder may be missing, or read-only
         if _stands(data, tasks):
@@ -38,13 +52,27 @@ def load(path: Path, private: Path | None = None) -> list[Task]:
     return tasks
 
 
+def _decoded(data: bytes) -> Iterator[Task]:
+    for line in map(msgspec.json.Decoder(_Line).decode, filter(bytes.strip, io.BytesIO(data))):
+        yield Task(
+            line.id,
+            line.input,
+            split_named(line.split),
+            line.expected,
+            shared("checks", bytes(line.checks)),
+            shared("rubric", bytes(line.rubric)),
+            line.kind,
+            line.context,
+            line.private,
+        )
+
+
 def _stands(data: bytes, tasks: list[Task]) -> bool:
-    """Whether the lines alone give these tasks. As JSON, for 1 equals 1.0 but hashes otherwise."""
-    encode, lines = msgspec.json.encode, filter(bytes.strip, io.BytesIO(data))
+    """Whether decoding alone gives these tasks, down to the JSON that a run's manifest hashes."""
+    encode = msgspec.json.encode
     try:
-        pairs = zip(map(_decoder.decode, lines), tasks, strict=True)
-        return all(encode(line) == encode(task) for line, task in pairs)
-    except (ValueError, msgspec.DecodeError):
+        return all(encode(a) == encode(b) for a, b in zip(_decoded(data), tasks, strict=True))
+    except (BadInput, ValueError, msgspec.DecodeError):
         return False
 
 

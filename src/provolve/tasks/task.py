@@ -1,6 +1,8 @@
 """A task, an agent's attempt at it, and the grade that the attempt gets."""
 
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
+
+import msgspec
 
 from provolve.models.chat import Line, Step, Usage
 from provolve.records import Record
@@ -10,6 +12,8 @@ HELDOUT = "heldout"  # the sealed split that decides the verdict
 REDTEAM = "redteam"  # the sealed split of prompt injections
 CANARY = "canary"  # the name of the mark that a red-team task fails when it was injected
 ASIDE = "aside"  # kept in the file but never used, such as the twin of a sealed task
+
+Phrase = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
 class Criterion(Record, frozen=True):
