@@ -12,7 +12,8 @@ from provolve.journal import Journal
 from provolve.models.gateway import Gateway
 from provolve.models.settings import ModelSettings
 from provolve.tasks.checks import parse_check, run_check
-from provolve.tasks.grading import Grading, GradingSettings
+from provolve.tasks.grading import Grading
+from provolve.tasks.settings import GradingSettings
 from provolve.tasks.task import Attempt, Criterion, Grade, Mark, Task
 from provolve.testing.server import Fault, ScriptedServer
 
@@ -62,6 +63,8 @@ def test_checks(kind, fields, good, bad, feedback):
         ("Straße", "STRASSE!", 1),
         ("150", "150.0", 1),
         ('{"a":1,"b":2}', '```json\n{"b": 2, "a": 1}\n```', 1),
+        ('{"total": [12, 0.5]}', '{"total": [12.00, 0.50]}', 1),
+        ('{"total": 12}', '{"total": 12.5}', 0),
         ("card_arrival", "card_arrival or lost_card", 0),
         ("007", "7", 0),
         ("-5", "5", 0),

@@ -16,7 +16,7 @@ from provolve.models.settings import ModelSettings
 from provolve.plugins import suggest
 from provolve.promote.settings import ReviewSettings
 from provolve.search.settings import SearchSettings
-from provolve.tasks.grading import GradingSettings
+from provolve.tasks.settings import GradingSettings
 from provolve.trials.settings import AgentSettings
 
 NAME = "provolve.toml"

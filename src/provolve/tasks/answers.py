@@ -48,7 +48,7 @@ def same_json(output: str, expected: str) -> bool | None:
         return None
     try:
         return _canonical(output) == _canonical(expected)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 
@@ -98,4 +98,13 @@ def _unfenced(text: str) -> str:
 
 
 def _canonical(text: str) -> bytes:
-    return msgspec.json.encode(as_json(text), order="sorted")
+    """As text, since Python takes `true` for 1. But 12.0 is 12, as it is in a plain answer."""
+    return msgspec.json.encode(_whole_numbers(as_json(text)), order="sorted")
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

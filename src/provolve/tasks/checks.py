@@ -12,11 +12,10 @@ from provolve.errors import BadInput
 from provolve.plugins import suggest
 from provolve.tasks import answers, patterns
 from provolve.tasks.answers import folded, shown
-from provolve.tasks.task import Mark
+from provolve.tasks.task import Mark, Phrase
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Size = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
-Phrase = Annotated[str, msgspec.Meta(pattern=r"\S")]
 Phrases = Annotated[tuple[Phrase, ...], msgspec.Meta(min_length=1)]
 
 

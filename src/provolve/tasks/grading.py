@@ -3,30 +3,17 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
-
-import msgspec
 
 from provolve.errors import AgentFailure, BadInput, Outage
 from provolve.models.chat import Line
 from provolve.records import digest
 from provolve.tasks import function as user
 from provolve.tasks import judge as judging
-from provolve.tasks.checks import OF_EXPECTED, Check, Expected, Phrase, parse_check
+from provolve.tasks.checks import OF_EXPECTED, Check, Expected, parse_check
+from provolve.tasks.settings import GradingSettings
 from provolve.tasks.task import ASIDE, Attempt, Criterion, Grade, Task
 
-RULES = 1  # raised when a check changes its mind about any output, to retire stored results
-
-
-class GradingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The `[grading]` table of provolve.toml."""
-
-    grader: str = ""  # `file.py:function` or `module:function`; it replaces the `expected` match
-    rubric: tuple[Phrase | Criterion, ...] = ()  # for tasks that have none of their own
-    match_expected: bool = True  # false leaves `expected` to the judge, as a reference
-    timeout: Annotated[float, msgspec.Meta(gt=0)] = 120.0  # seconds for one call of the grader
-    private: tuple[str, ...] = ()  # files or folders that the grader reads, hidden from trials
-    shared: tuple[str, ...] = ()  # modules that the grader imports and the agent needs too
+RULES = 2  # raised when a check changes its mind about any output, to retire stored results
 
 
 class Grading:
