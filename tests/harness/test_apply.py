@@ -224,3 +224,9 @@ def test_any_text_survives_as_an_example_or_a_description(given_text, output):
         ops.UpdateSkill("sums", description, "b"),
     ):
         assert layout.skills(after(operation))[0].description == description
+
+
+def test_front_matter_that_is_nested_too_deeply_is_a_conflict():
+    deep = ops.PatchCode(SUMS, "# kept", f"deep: {'[' * 600}{']' * 600}")
+    with pytest.raises(Conflict, match="not YAML"):
+        apply(BASE, Edit("skill", "It helps.", (deep,)))

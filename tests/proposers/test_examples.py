@@ -54,3 +54,5 @@ def test_a_proposer_is_found_by_name_or_path():
         choose("example")
     with pytest.raises(BadInput, match="no proposer"):
         choose("json:loads")
+    with pytest.raises(BadInput, match="with no arguments"):
+        choose("zipfile:ZipFile")

@@ -42,7 +42,7 @@ def _fields(source: str) -> Mapping[str, Any]:
     source = _LOOSE.sub(lambda found: f"{found[1]}|-\n  {found[2]}", source)
     try:
         fields = yaml.safe_load(source)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"its front matter is not YAML: {' '.join(str(error).split())}") from error
     return fields if isinstance(fields, dict) else {}
 

@@ -18,7 +18,10 @@ def choose(name: str, prompts: Path | None = None, critic: bool = False) -> Prop
     found = plugins.load("proposer", name, BUNDLED)
     if name == "llm":
         found = found(prompts, critic)
-    proposer: Proposer = found() if isinstance(found, type) else found
+    try:
+        proposer: Proposer = found() if isinstance(found, type) else found
+    except TypeError as error:
+        raise BadInput(f"Cannot make the proposer {name} with no arguments: {error}") from error
     if not all(hasattr(proposer, part) for part in ("name", "reads", "components", "propose")):
         raise BadInput(f"{name} is no proposer: it needs name, reads, components and propose.")
     return proposer

@@ -40,7 +40,7 @@ class Imported(Record, frozen=True):
         splits = ", ".join(f"{count:,} {name}" for name, count in self.splits.items())
         total = "" if self.added == len(self.tasks) else f", making {len(self.tasks):,}"
         lines = [f"Added {counted(self.added, 'task')}{total}: {splits}."]
-        if self.visible:
+        if self.visible and self.added:
             lines.append(f"The agent sees: {', '.join(self.visible)}")
             lines.append(f"Private:        {', '.join(self.private) or 'nothing'}")
         return "\n".join([*lines, *self.notes])
