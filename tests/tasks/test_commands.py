@@ -40,9 +40,10 @@ def provolve(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sheet.csv").write_text(SHEET)
-    with ScriptedServer(model) as server:
+    with ScriptedServer(lambda body: run.script(body)) as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
+        run.script, run.requests = model, server.requests
         models = "--model", "openai/agent", "--judge-model", "openai/judge"
         run("init", ".", "--tasks", "sheet.csv", "--rubric", "Kind|Short", *models)
         yield run
@@ -83,6 +84,15 @@ def test_traces_and_red_team(provolve, tmp_path):
     assert "Call [PHONE]" in provolve("tasks", "list")
     assert "5 redteam" in provolve("tasks", "redteam", "--n", 5)
     assert len(listed(provolve, "--split", "red-team")) == 5
+
+
+def test_a_judge_that_recovers_is_asked_again(provolve):
+    provolve.script = lambda body: "Busy." if body["model"] == "judge" else model(body)
+    for pauses in (1, 2):
+        assert "no usable reply" in provolve("eval", "--concurrency", 1, code=3)
+        assert [body["model"] for body in provolve.requests] == ["agent"] + ["judge"] * 3 * pauses
+    provolve.script = model
+    assert json.loads(provolve("eval", "--json"))["score"] == 0.75
 
 
 def test_label_then_agreement(provolve, tmp_path, monkeypatch):

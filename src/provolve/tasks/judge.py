@@ -53,28 +53,35 @@ async def judge(line: Line, task: Task, output: str, rubric: Sequence[Criterion]
         {"role": "system", "content": PROMPT},
         {"role": "user", "content": document},
     ]
-    messages, ceiling = request, 1024 + 128 * len(rubric)
-    for _ in range(TRIES):
-        try:
-            reply = await line.chat(messages, schema=_schema(len(rubric)), max_tokens=ceiling)
-        except AgentFailure as error:
-            if 2 * len(output) > len(PROMPT) + len(document):
-                raise AgentFailure(f"The judge could not read the output: {error}") from error
-            raise Outage(f"The judge could not read task {task.id}: {error}") from error
-        try:
-            return _marks(reply.text, rubric)
-        except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            fault = "it was cut off" if reply.truncated else str(error)
-        ceiling *= 4 if reply.truncated else 1  # a reasoning model may think through all of it
-        messages = [
-            *request,
-            {"role": "assistant", "content": reply.text[:2000] or "(nothing)"},
-            {"role": "user", "content": f"That reply is unusable: {fault}. Send the whole JSON."},
-        ]
-    raise Outage(
+    while True:
+        messages, ceiling = request, 1024 + 128 * len(rubric)
+        for _ in range(TRIES):
+            try:
+                reply = await line.chat(messages, schema=_schema(len(rubric)), max_tokens=ceiling)
+            except AgentFailure as error:
+                if 2 * len(output) > len(PROMPT) + len(document):
+                    raise AgentFailure(f"The judge could not read the output: {error}") from error
+                raise Outage(f"The judge could not read task {task.id}: {error}") from error
+            try:
+                return _marks(reply.text, rubric)
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                fault = "it was cut off" if reply.truncated else str(error)
+            ceiling *= 4 if reply.truncated else 1  # a reasoning model may think through all of it
+            messages = [*request, *_repair(reply.text, fault)]
+        if not reply.recalled:  # else these are the tries that paused the run, and it has resumed
+            break
+    line.fault = Outage(  # on the line, so that the runner does not pay for more tries
         f"The judge gave no usable reply for task {task.id} in {TRIES} tries: {fault}. "
         "Nothing was scored. If this lasts, choose a stronger judge model."
     )
+    raise line.fault
+
+
+def _repair(reply: str, fault: str) -> list[Message]:
+    return [
+        {"role": "assistant", "content": reply[:2000] or "(nothing)"},
+        {"role": "user", "content": f"That reply is unusable: {fault}. Send the whole JSON."},
+    ]
 
 
 def _schema(count: int) -> dict[str, Any]:
