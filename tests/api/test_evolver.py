@@ -204,6 +204,18 @@ def test_the_same_program_resumes_and_a_second_call_adds_cycles(evolver):
     assert again.run(1).cycles_completed == 3
 
 
+def test_a_history_stays_as_it_was_when_its_step_began(evolver):
+    def step(workspace, history):
+        if given:
+            assert len(history.edits) == len(history.cycles) == history.latest_cycle
+        given.append(history)
+        workspace.write_fragment(f"{len(given)}.md", "Idle.")
+
+    given = []
+    evolver(step, egl_window=9).run(4)
+    assert given[-1].edits and given[0].edits == given[0].cycles == []
+
+
 def test_no_edit_of_the_users_is_lost(evolver):
     made = evolver()
     made.workspace.write_fragment("mine.md", "By hand.")

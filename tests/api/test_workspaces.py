@@ -137,6 +137,11 @@ def test_every_layer_reads_back(job):
     assert (files.read_tool("saw"), files.read_tool_registry()) == ("TEETH = 1", [{"name": "saw"}])
     assert [memory["content"] for memory in agent.memories] == ["first", "second"]
     assert files.read_memories(limit=1) == [{"content": "second", "weight": 2}]
+    files.read_memories()[0]["content"] = "changed"
+    assert files.read_all_memories(2)[0] == {"_category": "episodic", "content": "first"}
+    Harness.of({"memory/episodic.jsonl": "{}\n\n[]\n{}"}).export(files.path)
+    with pytest.raises(ae.BadInput, match=r"episodic\.jsonl, line 3"):
+        files.read_all_memories(1)
 
 
 @pytest.mark.parametrize("name", ["", "..", "../x", "/tmp/x"])

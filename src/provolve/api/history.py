@@ -6,9 +6,9 @@ credited to the cycle that proposed it: `evo-N` is the baseline with cycles 1 to
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -37,39 +37,59 @@ class CycleRecord:
     kept: Variant  # the edits in `evo-<cycle>`
 
 
+class _Ran(NamedTuple):
+    task: Task
+    trial: Trial
+    job: int = 0
+    seq: int = 0  # its place in the journal
+
+
+class _Replay:
+    """The search's state. Each later history of a run takes it up where the last one left off."""
+
+    def __init__(self) -> None:
+        self._state: State | None = None
+        self._applied = 0
+
+    def after(self, begun: Begun, events: Sequence[Event]) -> State:
+        if self._state is None or len(events) < self._applied:
+            self._state, self._applied = State(begun), 0
+        for event in events[self._applied :]:
+            self._state.apply(event)
+            self._applied += 1
+        return self._state
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class EvolutionHistory:
     """A copy of the run so far, which outlives its journal. It holds no sealed trial."""
 
-    def __init__(
-        self,
-        baseline: Harness,
-        events: Sequence[Event] = (),
-        trials: Sequence[tuple[int, Task, Trial]] = (),
-    ) -> None:
-        """Each of `trials` comes with the number of the job that ran it."""
-        self._baseline, self._events, self._trials = baseline, events, trials
+    _baseline: Harness
+    _events: Sequence[Event] = ()
+    _trials: Sequence[_Ran] = ()
+    _replay: _Replay = field(default_factory=_Replay)
 
-    @classmethod
-    def of(cls, run: Run, baseline: Harness, tasks: Sequence[Task]) -> "EvolutionHistory":
+    def continued(self, run: Run, tasks: Sequence[Task]) -> Self:
+        """With what the run has done since."""
         known = {task.id: task for task in tasks if task.split == EVOLVE}
-        trials = [
-            (int(entry.key.partition(".")[0]), known[entry.event.task], entry.event)
-            for entry in run.journal.read(run.id, Trial)
+        last = self._trials[-1].seq if self._trials else 0
+        new = [
+            _Ran(known[entry.event.task], entry.event, int(entry.key.partition(".")[0]), entry.seq)
+            for entry in run.journal.read(run.id, Trial, after=last)
             if entry.event.task in known
         ]
-        return cls(baseline, list(run.events()), trials)
+        return replace(self, _events=list(run.events()), _trials=[*self._trials, *new])
 
-    def shown(self, batch: Sequence[tuple[Task, Trial]], blind: bool) -> "EvolutionHistory":
+    def shown(self, batch: Sequence[tuple[Task, Trial]], blind: bool) -> Self:
         """What a proposer may know: only the tasks of its batch, and when blind no score at all."""
         if blind:
-            return EvolutionHistory(self._baseline, (), [(0, *each) for each in batch])
+            return type(self)(self._baseline, (), [_Ran(*each) for each in batch])
         ids = {task.id for task, _ in batch}
-        trials = [each for each in self._trials if each[1].id in ids]
-        return EvolutionHistory(self._baseline, self._events, trials)
+        return replace(self, _trials=[ran for ran in self._trials if ran.task.id in ids])
 
     @property
     def cycles(self) -> list[CycleRecord]:
-        return list(self._replay[0])
+        return list(self._outcome[0])
 
     @property
     def latest_cycle(self) -> int:
@@ -78,13 +98,10 @@ class EvolutionHistory:
     @property
     def edits(self) -> list[EditReport]:
         """Every proposed edit, with its fate and the reason."""
-        return list(self._replay[1])
+        return list(self._outcome[1])
 
     def get_score_curve(self) -> list[tuple[int, float]]:
         return [(record.cycle, record.score) for record in self.cycles]
-
-    def get_scores(self) -> list[float]:
-        return [record.score for record in self.cycles]
 
     def list_versions(self) -> list[str]:
         """Newest first. `evo-0` is the baseline, and the newest is the incumbent."""
@@ -125,26 +142,24 @@ class EvolutionHistory:
                 "score": trial.score,
                 "feedback_detail": detail(trial),
             }
-            for job, task, trial in (self._trials if last_n_cycles > 0 else ())
+            for task, trial, job, _ in (self._trials if last_n_cycles > 0 else ())
             if job >= since and not (only_failures and succeeded(trial))
         ]
 
     def get_summary_stats(self) -> dict[str, Any]:
-        scores = [trial.score for _, _, trial in self._trials]
+        scores = [ran.trial.score for ran in self._trials]
         count = len(scores) or 1
         return {
             "total": len(scores),
-            "success_rate": sum(succeeded(trial) for _, _, trial in self._trials) / count,
+            "success_rate": sum(succeeded(ran.trial) for ran in self._trials) / count,
             "avg_score": sum(scores) / count,
         }
 
     @cached_property
-    def _replay(self) -> tuple[list[CycleRecord], list[EditReport]]:
+    def _outcome(self) -> tuple[list[CycleRecord], list[EditReport]]:
         if not (self._events and isinstance(begun := self._events[0], Begun)):
             return [], []
-        state, records = State(begun), list[CycleRecord]()
-        for event in self._events[1:]:
-            state.apply(event)
+        state, records = self._replay.after(begun, self._events[1:]), list[CycleRecord]()
         for cycle, proposed in enumerate((e for e in self._events if isinstance(e, Proposed)), 1):
             own = {edit.id for edit in proposed.edits}
             new = sorted(own.intersection(state.incumbent))

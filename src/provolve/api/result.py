@@ -29,7 +29,7 @@ class Result:
         reports = run.edits()
         edits = {report.edit.id: report.edit for report in reports}
         best = build(setup.baseline, [edits[number] for number in sorted(run.incumbent)])
-        history = EvolutionHistory.of(run, setup.baseline, setup.tasks)
+        history = EvolutionHistory(setup.baseline).continued(run, setup.tasks)
         return cls(Files(best), history, reports, run.concluded.verdict, run.summary())
 
     def __repr__(self) -> str:

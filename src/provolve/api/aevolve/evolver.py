@@ -123,8 +123,12 @@ class Evolver:
                 "model calls bypass the broker. Set `max_trials` instead."
             )
 
+        known = EvolutionHistory(baseline)
+
         def history() -> EvolutionHistory:
-            return EvolutionHistory.of(Run.find(journal), baseline, parts.tasks)
+            nonlocal known
+            known = known.continued(Run.find(journal), parts.tasks)
+            return known
 
         proposer: Proposer
         if self.engine:

@@ -5,12 +5,17 @@ from __future__ import annotations
 import json
 import os
 import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from provolve.api.aevolve.types import SkillMeta
 from provolve.errors import BadInput
 from provolve.harness import markdown
+
+T = TypeVar("T")
 
 
 class AgentWorkspace:
@@ -74,24 +79,27 @@ class AgentWorkspace:
 
     def add_memory(self, entry: dict[str, Any], category: str = "episodic") -> None:
         path = self.memory_dir / f"{_plain(category)}.jsonl"
-        before = _read(path)
-        gap = "\n" if before and not before.endswith("\n") else ""
+        line = json.dumps(entry, default=str, ensure_ascii=False).encode(errors="backslashreplace")
         self.memory_dir.mkdir(parents=True, exist_ok=True)
-        with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(gap + json.dumps(entry, default=str, ensure_ascii=False) + "\n")
+        with path.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            gap = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(gap + line + b"\n")
 
     def read_memories(self, category: str = "episodic", limit: int = 100) -> list[dict[str, Any]]:
         """The newest of one category, oldest first."""
-        return _last(_rows(self.memory_dir / f"{_plain(category)}.jsonl"), limit)
+        lines = _lines(self.memory_dir / f"{_plain(category)}.jsonl")
+        return [json.loads(line) for line in _last(lines, limit)]
 
     def read_all_memories(self, limit: int = 100) -> list[dict[str, Any]]:
         """Each has its `_category`. A playbook note's `text` is also its `content`."""
-        entries = [
-            {"_category": path.stem, **({"content": row["text"]} if "text" in row else {}), **row}
-            for path in sorted(self.memory_dir.glob("[!.]*.jsonl"))
-            for row in _rows(path)
+        paths = sorted(self.memory_dir.glob("[!.]*.jsonl"))
+        lines = [(path.stem, line) for path in paths for line in _last(_lines(path), limit)]
+        rows = ((category, json.loads(line)) for category, line in _last(lines, limit))
+        return [
+            {"_category": category, **({"content": row["text"]} if "text" in row else {}), **row}
+            for category, row in rows
         ]
-        return _last(entries, limit)
 
 
 def _plain(name: str) -> str:
@@ -116,18 +124,27 @@ def _write(path: Path, text: str) -> None:
     path.write_bytes(data)
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
-    rows = []
-    for number, line in enumerate(_read(path).split("\n"), 1):
-        try:
-            rows += [{**json.loads(line)}] if line.strip() else []
-        except (ValueError, TypeError):
-            raise BadInput(f"{path}, line {number}: It is not a JSON object.") from None
-    return rows
+def _lines(path: Path) -> Sequence[str]:
+    try:
+        return _objects(_read(path))
+    except ValueError as error:
+        raise BadInput(f"{path}, line {error}: It is not a JSON object.") from None
 
 
-def _last(rows: list[dict[str, Any]], limit: int) -> list[dict[str, Any]]:
-    return rows[max(len(rows) - limit, 0) :]
+@lru_cache(maxsize=16)
+def _objects(text: str) -> Sequence[str]:
+    """The lines, once each is known to be an object. Every trial reads the same files again."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        with suppress(ValueError):
+            if not line.strip() or isinstance(json.loads(line), dict):
+                continue
+        raise ValueError(number)
+    return [line for line in lines if line.strip()]
+
+
+def _last(items: Sequence[T], limit: int) -> Sequence[T]:
+    return items[max(len(items) - limit, 0) :]
 
 
 def _description(skill: str) -> str:
