@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,21 +27,31 @@ def is_otlp(value: Any) -> bool:
     return isinstance(value, dict) and ("resourceSpans" in value or "resourceLogs" in value)
 
 
-def records(exports: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """One for each span that began with a request from outside."""
-    traces: dict[str, dict[str, _Span]] = defaultdict(dict)
-    scores: _Scores = defaultdict(list)
-    for export in exports:
+class Traces:
+    """Gathers exports, since one trace may be spread over several."""
+
+    def __init__(self) -> None:
+        self._traces: dict[str, dict[str, _Span]] = defaultdict(dict)
+        self._scores: _Scores = defaultdict(list)
+
+    def add(self, export: dict[str, Any]) -> None:
         for item in _walk(export, "resourceSpans", "scopeSpans", "spans"):
-            span = _span(traces, item)
+            span = self._span(item)
             span.parent = str(item.get("parentSpanId") or "")
             span.attributes |= _attributes(item.get("attributes"))
             for event in _walk(item, "events"):
-                _absorb(span, event, scores)
+                _absorb(span, event, self._scores)
         for event in _walk(export, "resourceLogs", "scopeLogs", "logRecords"):
-            _absorb(_span(traces, event), event, scores)
-    for spans in traces.values():
-        yield from _requests(spans, scores)
+            _absorb(self._span(event), event, self._scores)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """One for each span that began with a request from outside."""
+        for spans in self._traces.values():
+            yield from _requests(spans, self._scores)
+
+    def _span(self, item: dict[str, Any]) -> _Span:
+        spans = self._traces[str(item.get("traceId") or len(self._traces))]
+        return spans.setdefault(str(item.get("spanId") or f"#{len(spans)}"), _Span())
 
 
 def _requests(spans: dict[str, _Span], scores: _Scores) -> Iterator[dict[str, Any]]:
@@ -98,11 +108,6 @@ def _messages(span: _Span, current: str, old: str) -> Any:
         or span.attributes.get(f"gen_ai.{old}")
         or [flattened[index] for index in sorted(flattened)]
     )
-
-
-def _span(traces: dict[str, dict[str, _Span]], item: dict[str, Any]) -> _Span:
-    spans = traces[str(item.get("traceId") or len(traces))]
-    return spans.setdefault(str(item.get("spanId") or f"#{len(spans)}"), _Span())
 
 
 def _absorb(span: _Span, event: dict[str, Any], scores: _Scores) -> None:

@@ -84,16 +84,16 @@ def from_traces(
 
 
 def _records(path: Path, notes: list[str]) -> Iterator[dict[str, Any]]:
-    exports = []
-    for place, value in read_rows(path, Columns({"messages": "input"}), notes):
-        if not isinstance(value, dict):
-            raise BadInput(f"{path}, {place}: A record must be an object.")
-        if otlp.is_otlp(value):
-            exports.append(value)  # one trace may be spread over several
-        else:
-            yield {key(name): item for name, item in value.items()}
+    spans = otlp.Traces()
     try:
-        yield from otlp.records(exports)
+        for place, value in read_rows(path, Columns({"messages": "input"}), notes):
+            if not isinstance(value, dict):
+                raise BadInput(f"{path}, {place}: A record must be an object.")
+            if otlp.is_otlp(value):
+                spans.add(value)
+            else:
+                yield {key(name): item for name, item in value.items()}
+        yield from spans.records()
     except RecursionError:
         raise BadInput(f"{path} is nested too deeply.") from None
 
