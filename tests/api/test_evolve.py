@@ -233,6 +233,7 @@ def test_calls_through_model_are_metered(model, monkeypatch, form):
             "No evolve task has an expected answer",
         ),
         ({"proposer": None, "policy": pv.Policy(evolve=("prompt.md",))}, "cannot work here"),
+        ({"proposer": None, "blind": True}, "`blind` hides them"),
         ({"proposer": object()}, "has no name"),
         ({"proposer": None, "grader": len}, "must take"),
         ({"tasks": [{"input": f"Say {n}."} for n in range(30)]}, "Nothing can grade"),

@@ -81,6 +81,11 @@ async def evolve_async(
     rig = _rig(agent, grading, models, checked("concurrency", concurrency, Count), limits)
     wiring.refuse_leaks(baseline, rows, rules)
     proposer = _proposer(proposer or search.proposer, models, rows, rules)
+    if blind and proposer.name in ("examples", "lessons"):
+        raise BadInput(
+            f"The `{proposer.name}` proposer learns from grades, and `blind` hides them. "
+            "Give `search_model`."
+        )
     rig = with_memory(rig, baseline)
     setup = Setup(baseline, rows, rig, proposer, limits, rules, search, blind=blind)
     with journal_in(None if folder is None else Path(folder)) as journal:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import msgspec
 
@@ -41,7 +41,6 @@ class _Ran(NamedTuple):
     task: Task
     trial: Trial
     job: int = 0
-    seq: int = 0  # its place in the journal
 
 
 class _Replay:
@@ -67,18 +66,20 @@ class EvolutionHistory:
     _baseline: Harness
     _events: Sequence[Event] = ()
     _trials: Sequence[_Ran] = ()
+    _seq: int = 0  # how far the journal was read
     _replay: _Replay = field(default_factory=_Replay)
 
     def continued(self, run: Run, tasks: Sequence[Task]) -> Self:
         """With what the run has done since."""
         known = {task.id: task for task in tasks if task.split == EVOLVE}
-        last = self._trials[-1].seq if self._trials else 0
-        new = [
-            _Ran(known[entry.event.task], entry.event, int(entry.key.partition(".")[0]), entry.seq)
-            for entry in run.journal.read(run.id, Trial, after=last)
-            if entry.event.task in known
-        ]
-        return replace(self, _events=list(run.events()), _trials=[*self._trials, *new])
+        events, trials, seq = list(self._events), list(self._trials), self._seq
+        for entry in run.journal.read(run.id, Trial, *get_args(Event), after=seq):
+            event, seq = entry.event, entry.seq
+            if not isinstance(event, Trial):
+                events.append(event)
+            elif event.task in known:
+                trials.append(_Ran(known[event.task], event, int(entry.key.partition(".")[0])))
+        return replace(self, _events=events, _trials=trials, _seq=seq)
 
     def shown(self, batch: Sequence[tuple[Task, Trial]], blind: bool) -> Self:
         """What a proposer may know: only the tasks of its batch, and when blind no score at all."""
@@ -142,7 +143,7 @@ class EvolutionHistory:
                 "score": trial.score,
                 "feedback_detail": detail(trial),
             }
-            for task, trial, job, _ in (self._trials if last_n_cycles > 0 else ())
+            for task, trial, job in (self._trials if last_n_cycles > 0 else ())
             if job >= since and not (only_failures and succeeded(trial))
         ]
 

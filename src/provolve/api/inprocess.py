@@ -152,9 +152,10 @@ def attempt(answer: Any) -> Attempt:
 
 def _usage(part: Any) -> Usage:
     """The tokens that an answer or a step reports, by any of their usual names."""
+    places = [place for place in (part, _field(part, "usage")) if place is not None]
 
     def count(*names: str) -> int:
-        found = (_field(place, name) for place in (part, _field(part, "usage")) for name in names)
+        found = (_field(place, name) for place in places for name in names)
         return next((int(n) for n in found if isinstance(n, int | float) and 0 < n < 1e15), 0)
 
     usage = Usage(
