@@ -27,6 +27,9 @@ _NOT_THE_AGENT = re.compile(
 _OWN_FOLDERS = ("prompts", "skills", "tools", "memory")
 _LARGEST = 1 << 20
 
+# The files that a word may mean, under each one's own path and under every folder above it.
+_Index = dict[str, dict[str, list[str]]]
+
 
 class Adoption(Record, frozen=True):
     settings: AgentSettings
@@ -84,44 +87,63 @@ def _named_files(root: Path, words: list[str], tracked: set[str]) -> Iterator[st
 
 def _evolve(root: Path, tracked: set[str], starts: list[str]) -> tuple[str, ...]:
     """The files that the agent's start leads to by name, or with no start all of the source."""
-    anything = Policy(evolve=("*",))
     candidates = [
         path
         for path in tracked
         if (_SOURCE.search(path) or _TEXT.search(path)) and not _NOT_THE_AGENT.search(path)
     ]
-    by_word: dict[str, list[str]] = {}
-    for path in candidates:
-        file = PurePosixPath(path)
-        if file.stem in ("__init__", "index", "mod"):
-            by_word.setdefault(file.parent.name, []).append(path)
-        elif _SOURCE.search(path):
-            by_word.setdefault(file.stem, []).append(path)
-        elif _SETTINGS.search(path) or file.suffix not in (".json", ".txt"):  # not a data set
-            by_word.setdefault(file.name, []).append(path)
-    found: set[str] = set()
-    queue = starts or [path for path in candidates if _SOURCE.search(path)]
-    while queue:
-        if (path := queue.pop()) in found or anything.refusal(path):
-            continue
-        found.add(path)
-        if not _TEXT.search(path):
-            for word in _mentions(_read(root / path)):
-                queue += _nearest(path, by_word.get(word, []))
-    homes = {"", *(f"{PurePosixPath(path).parent}/".removeprefix("./") for path in found)}
-    folders = {home + name + "/" for home in homes for name in _OWN_FOLDERS}
-    folders = {f for f in folders if any(path.startswith(f) for path in candidates)}
+    found = _reached(root, starts or [*filter(_SOURCE.search, candidates)], _by_word(candidates))
+    homes = {"", *(_folders(path)[0] for path in found)}
+    own = {home + name + "/" for home in homes for name in _OWN_FOLDERS}
+    own &= {folder for path in candidates for folder in _folders(path)}
     # A skill that a person wrote changes only when it is named.
-    found |= {
-        path for path in candidates if "/skills/" in f"/{path}" and path.startswith((*folders,))
-    }
-    covered = tuple(folder for folder in folders if not folder.endswith("skills/"))
-    patterns = folders | {path for path in found if not path.startswith(covered)}
+    found |= {p for p in candidates if "/skills/" in f"/{p}" and not own.isdisjoint(_folders(p))}
+    covered = {folder for folder in own if not folder.endswith("skills/")}
+    patterns = own | {path for path in found if covered.isdisjoint(_folders(path))}
     if not patterns:
         raise BadInput(
             f"Found no source or prompt file of the agent among those tracked in {root}."
         )
     return tuple(sorted(map(exactly, patterns)))
+
+
+def _by_word(paths: Iterable[str]) -> _Index:
+    index: _Index = {}
+    for path in paths:
+        file = PurePosixPath(path)
+        if file.stem in ("__init__", "index", "mod"):
+            word = file.parent.name
+        elif _SOURCE.search(path):
+            word = file.stem
+        elif _SETTINGS.search(path) or file.suffix not in (".json", ".txt"):  # not a data set
+            word = file.name
+        else:
+            continue
+        for place in path, *_folders(path):
+            index.setdefault(word, {}).setdefault(place, []).append(path)
+    return index
+
+
+def _reached(root: Path, starts: list[str], index: _Index) -> set[str]:
+    """Of the files that share a name, a mention means those in the nearest folder that has any."""
+    anything, queue = Policy(evolve=("*",)), [*starts]
+    found: set[str] = set()
+    while queue:
+        if (path := queue.pop()) in found or anything.refusal(path):
+            continue
+        found.add(path)
+        if not _TEXT.search(path):
+            for word in index.keys() & _mentions(_read(root / path)):
+                nearest = next(place for place in (path, *_folders(path)) if place in index[word])
+                queue += index[word][nearest]
+                index[word][nearest] = []  # so that many mentions queue them once
+    return found
+
+
+def _folders(path: str) -> list[str]:
+    """Those that hold it, the nearest first. Each ends in a slash, but the top is empty."""
+    parts = path.split("/")[:-1]
+    return ["/".join([*parts[:depth], ""]) for depth in range(len(parts), -1, -1)]
 
 
 def _read(file: Path) -> str:
@@ -138,9 +160,3 @@ def _mentions(source: str) -> set[str]:
     files = re.findall(r"(?<![\w-])[\w.-]{1,200}\.\w+", source)
     stems = [PurePosixPath(name).stem for name in files if _SOURCE.search(name)]
     return {*re.findall(r"[\w-]+", " ".join(imports)), *files, *stems}
-
-
-def _nearest(origin: str, paths: list[str]) -> list[str]:
-    """Of the files that share a name, those that share the most folders with the one naming it."""
-    shared = {path: len(PurePosixPath(os.path.commonpath([origin, path])).parts) for path in paths}
-    return [path for path in paths if shared[path] == max(shared.values())]
