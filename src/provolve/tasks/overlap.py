@@ -23,7 +23,7 @@ def sharing_rare_pairs(rows: Sequence[tuple[int, str]]) -> Iterator[tuple[int, i
     counts = np.zeros(len(rows), int)
     np.add.at(counts, row, 1)  # `bincount` would copy every entry
     facts = np.array([fact for fact, _ in rows])
-    parts = 1 + min(32, np.count_nonzero(joined) // _MATCHES_AT_ONCE)
+    parts = 1 + min(32, int(np.count_nonzero(joined)) // _MATCHES_AT_ONCE)
     for low, high in pairwise(np.linspace(0, len(rows), parts + 1, dtype=int).tolist()):
         at = np.flatnonzero(joined & (row >= low) & (row < high))
         found = []
