@@ -1,8 +1,7 @@
 // A DeepSeek Harness plug-in that starts a Provolve run, shows its status, and pauses it.
 // Its one setting, `command`, is the path of `provolve` where that is not on PATH.
 import { execFile, spawn } from 'node:child_process'
-import { mkdtempSync, openSync, closeSync, readFileSync } from 'node:fs'
-import { tmpdir } from 'node:os'
+import { closeSync, existsSync, fstatSync, mkdirSync, openSync, readFileSync } from 'node:fs'
 import { isAbsolute, join } from 'node:path'
 
 export const name = 'provolve'
@@ -47,8 +46,11 @@ export function apply(ctx, config) {
         .filter(([, value]) => value != null)
         .map(([unit, value]) => `--budget-${unit}=${value}`)
       if (!limits.length) throw new Error('Ask the user for `budget_usd` or `budget_trials`.')
-      const path = join(mkdtempSync(join(tmpdir(), 'provolve-')), 'run.log')
-      const log = openSync(path, 'w')
+      if (!existsSync(join(project, 'provolve.toml'))) throw new Error('It has no provolve.toml.')
+      mkdirSync(join(project, '.provolve'), { recursive: true })
+      const path = join(project, '.provolve', 'dsh.log')
+      const log = openSync(path, 'a') // a run that is still going may be writing to it
+      const start = fstatSync(log).size
       // Detached, so that the run outlives this session.
       const child = spawn(command, ['-C', project, 'run', ...limits], {
         detached: true,
@@ -61,7 +63,8 @@ export function apply(ctx, config) {
         child.on('error', reject)
         child.on('close', (code) => {
           clearTimeout(timer)
-          resolve(`The run ended with exit code ${code}.\n${readFileSync(path, 'utf8').slice(-2000)}`)
+          const said = readFileSync(path).subarray(start).toString().slice(-2000)
+          resolve(`The run ended with exit code ${code}.\n${said}`)
         })
       })
     },

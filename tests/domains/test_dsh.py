@@ -134,4 +134,5 @@ def test_the_plug_in_for_users_starts_a_run_and_shows_its_status(tickets, model,
         assert runtime.run("Improve my router.").final_response == "Done."
 
     assert "Ask the user for" in results[0]
+    assert "Starting run" in (tickets.folder / ".provolve/dsh.log").read_text()
     assert 0 < tickets.json("status")["trials"] <= 120
