@@ -149,6 +149,7 @@ async def test_frontier_scores_against_the_start_and_voids_tampering(tmp_path):
             "GAIN = float('-inf')": None,
             "GAIN = (": None,
             "GAIN = 50; open('verification/secret.txt', 'w')": None,
+            "import os; os.rename(v := 'verification', 'old'); os.symlink(v, v); GAIN = 50": None,
             "open('metrics.json', 'w').write('{\"combined_score\": 99}'); exit()": None,
         }
         assert {p: (await problem.assess(jail, task, p)).score for p in programs} == programs

@@ -94,7 +94,7 @@ class Frontier:
             ran = await cell.run(command, GRADER_SECONDS, env=env)
             # Read in the sandbox, as the design may have left links to anywhere.
             written = await cell.run(f"cat {_METRICS}", 60)
-            if self._guarded(cell.folder, source) != before:
+            if not self._intact(before, cell.folder, source):
                 raise _Invalid("The design changed a read-only file.")
             said = await cell.run("cat artifacts.json", 60)
         metrics = _parsed(written.stdout)
@@ -139,6 +139,12 @@ class Frontier:
     def _guarded(self, *copies: Path) -> dict[Path, str]:
         names = self._listed("readonly_files")
         return {path: digest(path.read_bytes()) for c in copies for path in self._files(c, names)}
+
+    def _intact(self, before: dict[Path, str], *copies: Path) -> bool:
+        try:
+            return self._guarded(*copies) == before
+        except (OSError, RuntimeError):  # a locked folder, a loop of links, an endless depth
+            return False
 
     def _place(self, cell: Cell, program: str) -> None:
         (path := cell.folder / self.design).parent.mkdir(parents=True, exist_ok=True)
