@@ -150,6 +150,7 @@ def test_a_third_party_adds_a_domain_by_entry_point(domain, tmp_path):
     [
         ("marketting", [], "Did you mean 'marketing'"),
         ("json:loads", [], "is not a domain"),
+        ("provolve.domains.starts.custom.domain:Adapter", [], "no `start` method"),
         ("marketing", ["x"], "takes no --data"),
         ("coding", ["ood="], "names no data"),
         ("coding", ["ood=a", "ood=b"], "the split ood twice"),

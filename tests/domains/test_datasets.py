@@ -83,6 +83,16 @@ def test_settings_are_checked_and_written():
     for wrong, said in [("enviroment=x", "mean 'environment'"), ("memory_chars=0", ">= 1")]:
         with pytest.raises(BadInput, match=said):
             registry.start("memory", settings=[wrong])
+    with pytest.raises(BadInput, match=r"\$\.env") as refusal:  # it would have been committed
+        registry.start("memory", settings=["env=A_KEY=sk-decoy"])
+    assert "sk-decoy" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("toml", ["[metadata", 'metadata = "x"', "[[steps]]"])
+def test_a_malformed_task_is_named(dataset, toml):
+    (data := dataset()).add("odd", "Do it.", toml=toml)
+    with pytest.raises(BadInput, match=r"odd/task\.toml"):
+        registry.start("coding", [str(data.root)])
 
 
 def test_a_trajectory_survives_the_round_trip(tmp_path):

@@ -118,6 +118,8 @@ async def test_the_self_test_rejects_a_sandbox_that_confines_nothing(tmp_path):
 def test_an_unknown_sandbox_is_bad_input():
     with pytest.raises(BadInput, match="Did you mean 'landlock'"):
         problem("landlok")
+    with pytest.raises(BadInput, match="not a sandbox"):
+        problem("json:loads")
 
 
 def test_listed_names_resolve_and_no_others(offline):

@@ -24,7 +24,7 @@ def domains(as_json: Json = False) -> None:
         try:
             domain = registry.load(name)
             summary, needs = domain.summary, domain.needs
-        except BadInput as error:  # one broken plug-in must not hide the rest
+        except (BadInput, AttributeError) as error:  # one broken plug-in must not hide the rest
             summary, needs = str(error), "mending"
         aliases = [alias for alias, (meant, _) in registry.ALIASES.items() if meant == name]
         rows.append({"name": name, "aliases": aliases, "summary": summary, "needs": needs})
@@ -54,11 +54,11 @@ def write(
     paths: list[Path] = []
     with shell.viewing(name) as (project, run):
         evolve = {task.id for task in project.tasks() if task.split == EVOLVE}
+        model = run.started.manifest.models["policy"]
         folder.mkdir(parents=True, exist_ok=True)
         for entry in run.journal.read(run.id, Trial):
             if (trial := entry.event).task in evolve:
                 session = f"{run.id}-{len(paths) + 1}"
-                model = run.started.manifest.models["policy"]
                 facts = {"task": trial.task, "harness": trial.harness, "score": trial.score}
                 made = write(trial.steps, trial.usage, model, session) | {"extra": facts}
                 paths.append(folder / f"{session}.json")

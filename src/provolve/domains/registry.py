@@ -76,7 +76,9 @@ def start(
         parsed = msgspec.convert(chosen, DomainSettings, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"--set: {error}.") from error
-    made = load(name).start(Request(sources, tasks, judged, parsed))
+    if not hasattr(domain := load(name), "start"):
+        raise BadInput(f"The domain {name} has no `start` method, so it cannot start a project.")
+    made = domain.start(Request(sources, tasks, judged, parsed))
     table = {"name": name, **made.tables.get("domain", {})}
     table |= {key: getattr(parsed, key) for key in chosen}
     return replace(made, tables={**made.tables, "domain": table})

@@ -1,6 +1,7 @@
 """ATIF, Harbor's Agent Trajectory Interchange Format, to and from our steps."""
 
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from provolve.errors import BadInput
 from provolve.models.chat import Step, Usage
 
 SCHEMA = "ATIF-v1.6"
+_version = cache(version)  # each look-up searches the installed packages
 
 
 class _Part(msgspec.Struct):
@@ -67,7 +69,7 @@ def write(steps: Iterable[Step], usage: Usage, model: str, session: str) -> dict
     return {
         "schema_version": SCHEMA,
         "session_id": session,
-        "agent": {"name": "provolve", "version": version("provolve"), "model_name": model},
+        "agent": {"name": "provolve", "version": _version("provolve"), "model_name": model},
         "steps": [{"step_id": number, **turn} for number, turn in enumerate(turns, 1)],
         "final_metrics": {
             "total_prompt_tokens": usage.input,

@@ -4,11 +4,12 @@ import os
 import re
 import subprocess
 import tempfile
-import tomllib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from provolve.domains import checkout
 from provolve.domains.harbor import process
@@ -24,6 +25,21 @@ KNOWN = {
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.:-]+)?")
 _EVALUATION_ONLY = re.compile(r"apex[-_ ]?agents|^mercor/", re.IGNORECASE)
 _CANARY = re.compile(r"\A(?:\s*(?:<!--|#).*canary.*\n)+", re.IGNORECASE)
+
+
+class _Step(msgspec.Struct):
+    name: str
+    verifier: dict[str, Any] = {}
+
+
+class Config(msgspec.Struct):
+    """What we read of a task.toml."""
+
+    task: dict[str, Any] = {}
+    source: str = ""
+    metadata: dict[str, Any] = {}
+    verifier: dict[str, Any] = {}
+    steps: list[_Step] = []
 
 
 def fetched(source: str, harbor: str) -> Path:
@@ -55,21 +71,21 @@ def tasks(root: Path) -> list[tuple[Path, Task]]:
     for (folder, settings), text in zip(found, inputs, strict=True):
         # One instruction over different files makes different tasks, and not duplicates.
         context = {"files": checkout.fingerprint(folder)[:12]} if copies[text] > 1 else {}
-        kind = str(settings.get("metadata", {}).get("category", ""))
+        kind = str(settings.metadata.get("category", ""))
         made.append((folder, Task(folder.name, text, "", kind=kind, context=context)))
     return made
 
 
-def config(folder: Path) -> dict[str, Any]:
+def config(folder: Path) -> Config:
     try:
-        return tomllib.loads((folder / "task.toml").read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+        return msgspec.toml.decode((folder / "task.toml").read_bytes(), type=Config)
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise BadInput(f"{folder / 'task.toml'}: {error}") from error
 
 
-def refuse_to_evolve(source: str, settings: Mapping[str, Any]) -> None:
+def refuse_to_evolve(source: str, settings: Config) -> None:
     """`source` is a dataset's name or a task's place in one, and `settings` its task.toml."""
-    marks = (source, settings.get("task", {}).get("name"), settings.get("source"))
+    marks = (source, settings.task.get("name"), settings.source)
     if any(_EVALUATION_ONLY.search(str(mark)) for mark in marks):
         raise BadInput(
             f"{source} is from APEX-Agents, which is licensed for evaluation only, so it cannot "
@@ -86,9 +102,9 @@ def _folders(folder: Path) -> Iterator[Path]:
                 yield from _folders(child)
 
 
-def _instruction(folder: Path, settings: Mapping[str, Any]) -> str:
+def _instruction(folder: Path, settings: Config) -> str:
     """For the proposer and the leakage screen. The agent gets each step's from Harbor, in turn."""
-    places = [folder / "steps" / step["name"] for step in settings.get("steps", ())] or [folder]
+    places = [folder / "steps" / step.name for step in settings.steps] or [folder]
     try:
         texts = [(place / "instruction.md").read_text(encoding="utf-8-sig") for place in places]
     except (OSError, UnicodeError) as error:

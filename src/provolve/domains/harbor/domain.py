@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from provolve.domains import checkout, starting, terminal
 from provolve.domains.domain import Request, Site, Start
@@ -33,7 +32,7 @@ class HarborDomain:
         found = {}
         for split, source in (request.data or self.data).items():
             if split in ("", EVOLVE) and not Path(source).expanduser().exists():
-                datasets.refuse_to_evolve(source, {})
+                datasets.refuse_to_evolve(source, datasets.Config())
             root = datasets.fetched(source, request.settings.harbor)
             found[split] = root, datasets.tasks(root)
         tasks, data = checkout.placed(found)
@@ -100,7 +99,7 @@ class Rewards:
         return Grade((Mark("verifier", score, 1.0, feedback, task.id in self.judged),), rewards)
 
 
-def _config(task: Task, folder: Path) -> dict[str, Any]:
+def _config(task: Task, folder: Path) -> datasets.Config:
     config = datasets.config(folder)
     if task.split == EVOLVE:
         depth = len(Path(task.private["folder"]).parts) + 1  # down from the dataset's own folder
@@ -108,10 +107,10 @@ def _config(task: Task, folder: Path) -> dict[str, Any]:
     return config
 
 
-def _verifier_secrets(config: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
+def _verifier_secrets(config: datasets.Config) -> Iterator[tuple[str, bool]]:
     """Each secret that a task's verifiers ask for, and whether it has no default."""
-    for part in (config, *config.get("steps", ())):
-        for name, default in _VARIABLE.findall(str(part.get("verifier", ""))):
+    for verifier in (config.verifier, *(step.verifier for step in config.steps)):
+        for name, default in _VARIABLE.findall(str(verifier)):
             if SECRET.search(name):
                 yield name, not default
 

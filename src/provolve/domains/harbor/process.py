@@ -30,7 +30,7 @@ def executable(name: str) -> Path:
     if not (found := shutil.which(Path(name).expanduser(), path=path)):
         raise BadInput(
             f"Cannot find Harbor as {name!r}. Install it with `uv tool install --python 3.12 "
-            "harbor`, or set `harbor` under [domain] to its executable."
+            "'harbor>=0.25,<0.26'`, or set `harbor` under [domain] to its executable."
         )
     return Path(found)
 
