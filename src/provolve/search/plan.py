@@ -68,7 +68,9 @@ def _measure(state: State, left: float, spare: float) -> Issued | None:
     # Filling every slot must not spend a small budget before anything has been learned.
     slots = min(budget.funded.concurrency, budget.total / FEWEST_JOBS)
     size = max(JOB if budget.total >= 20 * JOB else JOB // 2, int(slots))
-    if budget.issued - budget.measured > size:
+    # Enough must be queued behind the oldest job to take over its slots.
+    out = [job for job in state.open.values() if isinstance(job, Issued)]
+    if sum(len(job.trials) for job in out[1:]) > max(size - JOB, 0):
         return None
     size, questions = int(min(size, spare)), slate.in_question(state)
     if not state.duel and state.leader != state.incumbent:
