@@ -126,14 +126,15 @@ def test_an_edit_that_only_memorises_is_never_kept(Search):
     assert not Search(agent, memorise, 16).run(600).kept
 
 
-def test_an_edit_that_stops_paying_is_pruned(Search):
+@pytest.mark.parametrize("seed", range(4))
+def test_an_edit_that_stops_paying_is_pruned(Search, seed):
     def agent(ideas, task, rng):
         return "cure" in ideas or task % 4 == 0 or ("fix" in ideas and task % 4 == 1)
 
     def proposer(tasks, asked, rng):
         return ["cure" if search.kept else "noop" if search.state.edits else "fix"]
 
-    search = Search(agent, proposer, 40)
+    search = Search(agent, proposer, 40, seed=seed)
     search.run(3000)
     assert search.kept == ["cure"]
     assert search.all(Accepted)[0].incumbent[0] == 1

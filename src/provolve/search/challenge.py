@@ -16,6 +16,7 @@ STAGES, COST_STAGES = 4, 32  # to show that little was lost takes far more than 
 PAIRS = 12  # in a stage
 GUARDED_PAIRS = 48  # a drop in a guard, or a small loss, can be on any task
 SHARE = 0.04  # of all trials, for duels that could have waited
+TRIMS = 2  # edits in a row that prove to be needed, after which the rest are taken to be
 CLEAR = 2.3  # the standard errors by which such a duel is expected to be won
 
 
@@ -62,11 +63,12 @@ def early(state: State) -> Variant | None:
 
 def trimmed(state: State) -> Variant | None:
     """The incumbent less its weakest edit. Where nothing fails, only a duel shows if that pays."""
-    if len(state.incumbent) < 2 or state.lost:
+    needed = {lost.challenger for lost in state.lost if {*lost.challenger} < {*state.incumbent}}
+    if len(state.incumbent) < 2 or len(needed) >= TRIMS:
         return None
     weakest = sorted(state.incumbent, key=lambda edit: round(state.worth(edit).gain, 6))
     variants = (tuple(e for e in state.incumbent if e != edit) for edit in weakest)
-    return next((variant for variant in variants if fits(set(variant), state.edits)), None)
+    return next((v for v in variants if v not in needed and fits(set(v), state.edits)), None)
 
 
 def begin(state: State, variant: Variant, left: float) -> Issued | None:

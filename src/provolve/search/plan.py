@@ -13,6 +13,7 @@ FEWEST_JOBS = 12
 SURVEY = 0.08  # of all trials
 OVERLAP = 3  # jobs that are issued while a proposal is out
 CLEAN = 30  # passes in a row that show a noisy agent to fail no more
+DRAW = 0.005  # a difference in score that is none
 SPOTLESS = 200  # and that need not even cover every task
 
 
@@ -26,7 +27,7 @@ def plan(state: State) -> Decision | Wait:
     if spare < 1:
         return _finish(state, left, Stopped(f"the {limit} is spent"))
     if stopped := _solved(state):
-        return _finish(state, left, stopped, trim=True)
+        return _trim(state, left) or stopped
     reason = asking.exhausted(state)
     if reason and not (asking.calls(state) or slate.in_question(state)):
         return _finish(state, left, Stopped(*reason))
@@ -53,10 +54,16 @@ def _solved(state: State) -> Stopped | None:
     return None
 
 
-def _finish(state: State, left: float, stopped: Stopped, *, trim: bool = False) -> Decision | Wait:
+def _finish(state: State, left: float, stopped: Stopped) -> Decision | Wait:
     """Takes in what is out, gives the leader its duel, and stops."""
-    step = _wait(state) or _duel(state, challenge.challenger(state), left)
-    return step or (_duel(state, challenge.trimmed(state), left) if trim else None) or stopped
+    return _wait(state) or _duel(state, challenge.challenger(state), left) or stopped
+
+
+def _trim(state: State, left: float) -> Issued | Wait | None:
+    """Once the incumbent draws with a leader that fails nothing, it can only get smaller."""
+    drawn = any(abs(lost.gain.mean) < DRAW for lost in state.lost)
+    step = _wait(state) or _duel(state, None if drawn else challenge.challenger(state), left)
+    return step or _duel(state, challenge.trimmed(state), left)
 
 
 def _duel(state: State, variant: Variant | None, left: float) -> Issued | None:
