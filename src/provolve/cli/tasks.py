@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from provolve.cli.shell import Json, emit, note, project, say
-from provolve.errors import BadInput
 
 if TYPE_CHECKING:
     from provolve.project.project import Project
@@ -61,13 +60,11 @@ def list_(
     """Print the tasks, one a line."""
     import msgspec
 
-    from provolve.tasks.splits import split_named
+    from provolve.tasks.splits import in_splits
 
     tasks = project().tasks()
     if split:
-        names = ", ".join(dict.fromkeys(task.split for task in tasks))
-        if not (tasks := [task for task in tasks if task.split == split_named(split)]):
-            raise BadInput(f"No task is in the split {split!r}. The splits: {names}.")
+        tasks = in_splits(tasks, split)
     ids, splits = (max(len(getattr(task, name)) for task in tasks) for name in ("id", "split"))
     for task in tasks:
         if as_json:

@@ -67,8 +67,7 @@ async def reevaluate(setup: Setup, run: Run, watcher: Watcher) -> Concluded:
     journal, rig = run.journal, setup.rig
     if not (concluded := run.concluded):
         raise BadInput(f"Run {run.id} has no verdict yet. Finish it with `provolve run`.")
-    changed = manifest.changes(run.started.manifest, manifest.manifest(setup))
-    if changed := [part for part in changed if part not in ("search", "verdict", "policy")]:
+    if changed := manifest.changed_trials(run.started.manifest, manifest.manifest(setup)):
         raise BadInput(
             f"The {' and '.join(changed)} changed since run {run.id}, so its verdict cannot be "
             "taken again. `provolve check` compares any two commits as things are now."
@@ -81,8 +80,7 @@ async def reevaluate(setup: Setup, run: Run, watcher: Watcher) -> Concluded:
         looked = journal.last(run.id, Looked)
         assert looked, "a verdict follows a look"
         if looked.job == concluded.job:  # else an earlier try was cut short, and goes on
-            by_id = {task.id: task for task in setup.tasks}
-            same = sealed.Sample([by_id[id] for id in looked.tasks], looked.repeats)
+            same = sealed.same_sample(looked, setup.tasks)
             looked = sealed.announce(runner, setup.baseline, incumbent, same)
         concluded = await sealed.measure(runner, looked, setup.baseline, incumbent, setup.tasks)
     journal.append(run.id, replace(run.progress, trials=runner.finished, usd=gateway.spent_usd))

@@ -5,7 +5,7 @@ from statistics import fmean
 from provolve.engine import sealed
 from provolve.engine.events import Looked
 from provolve.engine.runs import Run
-from provolve.engine.settings import DEFAULT_TRIALS, Budget
+from provolve.engine.settings import Budget
 from provolve.engine.setup import Setup
 from provolve.errors import BadInput
 from provolve.harness.layout import SYSTEM
@@ -23,7 +23,7 @@ def limits(setup: Setup, first: Measured | None = None) -> tuple[Budget, sealed.
 
     What dollars and minutes come to in trials is known only from the run's `first` results.
     """
-    budget = Budget(DEFAULT_TRIALS) if setup.budget == Budget() else setup.budget
+    budget = setup.budget.or_default()
     counts = [budget.trials]
     if first and (outcomes := [outcome for outcome in first.outcomes if outcome]):
         usd, minutes = fmean(o.usd for o in outcomes), first.seconds / 60 / len(outcomes)

@@ -59,6 +59,11 @@ def changes(old: Manifest, new: Manifest) -> list[str]:
     ]
 
 
+def changed_trials(old: Manifest, new: Manifest) -> list[str]:
+    """The parts that differ and that bear on what a trial scores."""
+    return [part for part in changes(old, new) if part not in ("search", "verdict", "policy")]
+
+
 def resumable(journal: Journal, wanted: Manifest) -> Run | None:
     """The newest run with this manifest, unless it ended with nothing to resume."""
     for run in reversed(Run.all(journal)):
@@ -129,7 +134,7 @@ def _history(journal: Journal, wanted: Manifest) -> tuple[EditReport, ...]:
         for entry in journal.read(None, Declined)
     ]
     for run in Run.all(journal):
-        if {*changes(run.started.manifest, wanted)} <= {"search", "verdict", "policy"}:
+        if not changed_trials(run.started.manifest, wanted):
             reported = journal.last(run.id, Reported)
             history += [
                 report

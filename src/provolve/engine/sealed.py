@@ -64,6 +64,11 @@ def sample(
     return Sample(chosen, repeats)
 
 
+def same_sample(looked: Looked, tasks: Iterable[Task]) -> Sample:
+    by_id = {task.id: task for task in tasks}
+    return Sample([by_id[id] for id in looked.tasks], looked.repeats)
+
+
 def fingerprints(tasks: Iterable[Task]) -> tuple[str, ...]:
     return tuple(digest(" ".join(task.input.casefold().split()).encode())[:12] for task in tasks)
 
@@ -100,13 +105,12 @@ async def measure(
     runner: Runner, looked: Looked, baseline: Harness, incumbent: Harness, tasks: Sequence[Task]
 ) -> Concluded:
     """Runs both harnesses in one window, in alternating blocks, and journals the verdict."""
-    by_id = {task.id: task for task in tasks}
+    chosen = same_sample(looked, tasks).tasks
     harnesses = [baseline] if looked.baseline else [baseline, incumbent]
     work: list[tuple[Harness, Task]] = []
-    ids = list(looked.tasks)
     for _ in range(looked.repeats):  # outermost, so that a cap cuts repeats before it cuts tasks
-        for start in range(0, len(ids), BLOCK):
-            work += [(h, by_id[id]) for h in harnesses for id in ids[start : start + BLOCK]]
+        for start in range(0, len(chosen), BLOCK):
+            work += [(h, task) for h in harnesses for task in chosen[start : start + BLOCK]]
             harnesses.reverse()
     concluded = conclude(looked, baseline.digest, await runner.trials(looked.job, work))
     runner.journal.append(runner.run, concluded)

@@ -18,6 +18,9 @@ class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     minutes: Amount | None = None
     rounds: Count | None = None  # of proposals
 
+    def or_default(self) -> "Budget":
+        return Budget(DEFAULT_TRIALS) if self == Budget() else self
+
 
 class VerdictSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     repeats: Count | None = None  # of each task for each harness; 2 where that is cheap and useful

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +57,17 @@ def read(path: Path) -> Config:
 def parse(table: dict[str, Any]) -> Config:
     if isinstance(version := table.get("format"), int) and version > FORMAT:
         raise BadInput(f"Format {version} is from a newer Provolve. Upgrade to read it.")
-    _refuse_unknown(table, msgspec.inspect.type_info(Config), "")
+    _refuse_unknown(table, _shape(), "")
     try:
         return msgspec.convert(table, Config)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         raise BadInput(f"`{place}: {problem}." if place else f"{problem}.") from error
+
+
+@cache
+def _shape() -> msgspec.inspect.Type:
+    return msgspec.inspect.type_info(Config)
 
 
 def _refuse_unknown(value: object, kind: msgspec.inspect.Type, place: str) -> None:

@@ -8,14 +8,13 @@ from provolve.engine.bench import Watcher
 from provolve.engine.evaluate import evaluate, reevaluate
 from provolve.engine.events import Evaluated
 from provolve.engine.runs import Run
-from provolve.errors import BadInput
 from provolve.journal import Journal
-from provolve.plugins import suggest
 from provolve.project import wiring
 from provolve.project.project import Project
 from provolve.project.working import work
 from provolve.records import Record
 from provolve.search.noise import noise
+from provolve.tasks.splits import in_splits
 from provolve.tasks.task import EVOLVE
 from provolve.trials.trial import Trial
 
@@ -32,12 +31,7 @@ def score(
     most: int | None = None,
 ) -> tuple[Evaluated, list[Trial]]:
     """One harness on a split, or on a fixed sample of `most` of its tasks."""
-    everything = project.tasks()
-    if not (tasks := [task for task in everything if task.split == split]):
-        known = sorted({task.split for task in everything})
-        raise BadInput(
-            f"No task is in the split {split!r}.{suggest(split, known)} Splits: {', '.join(known)}."
-        )
+    tasks = in_splits(project.tasks(), split)
     if most and most < len(tasks):
         tasks = random.Random(0).sample(tasks, most)
     harness = wiring.harness(project, ref)

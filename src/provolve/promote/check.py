@@ -11,13 +11,12 @@ from provolve.engine import manifest, sealed
 from provolve.engine.bench import Watcher, bench
 from provolve.engine.events import Looked
 from provolve.engine.verdict import Part
-from provolve.errors import BadInput, BudgetSpent
+from provolve.errors import BudgetSpent
 from provolve.evidence import receipts
 from provolve.harness.tree import Harness
 from provolve.journal import Journal
 from provolve.models.chat import Usage
 from provolve.models.gateway import Gateway
-from provolve.plugins import suggest
 from provolve.project import config, wiring
 from provolve.project.project import Project
 from provolve.promote import sequential
@@ -26,6 +25,7 @@ from provolve.promote.events import Checked, Rigged
 from provolve.promote.sequential import Gains
 from provolve.records import digest
 from provolve.search.events import Estimate
+from provolve.tasks.splits import in_splits
 from provolve.tasks.task import CANARY, Task
 from provolve.tasks.twins import distinct
 from provolve.trials.runner import Runner
@@ -66,7 +66,7 @@ async def check(
     options: wiring.Options,
 ) -> Check:
     """Needs nothing of earlier runs. Only a check that was cut short is resumed."""
-    tasks = _tasks(project, splits)
+    tasks = distinct(in_splits(project.tasks(), *splits))
     base, head = (wiring.harness(project, commit) for commit in commits)
     notes = []
     if not project.repository.succeeds("diff", "--quiet", *commits, "--", config.NAME):
@@ -95,18 +95,6 @@ async def check(
     facts = {key: getattr(found, key) for key in ("call", "base", "head", "trials", "cost_usd")}
     receipts.issue(project, "check", **facts, harnesses=[base.digest, head.digest])
     return found
-
-
-def _tasks(project: Project, splits: Sequence[str]) -> list[Task]:
-    tasks = project.tasks()
-    known = sorted({task.split for task in tasks})
-    for split in splits:
-        if split not in known:
-            raise BadInput(
-                f"No task is in the split {split!r}.{suggest(split, known)} "
-                f"Splits: {', '.join(known)}."
-            )
-    return distinct(task for task in tasks if task.split in splits)
 
 
 async def _compare(

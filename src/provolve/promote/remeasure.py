@@ -90,8 +90,7 @@ def _rebased(project: Project, whole: Run, edits: Sequence[Edit]) -> _Part:
 
 async def _measure(project: Project, run: Run, source: Run, part: _Part, watcher: Watcher) -> None:
     journal, setup = run.journal, wiring.setup(project, ref=part.started.commit)
-    changed = manifest.changes(part.started.manifest, manifest.manifest(setup))
-    if changed := [name for name in changed if name not in ("search", "verdict", "policy")]:
+    if changed := manifest.changed_trials(part.started.manifest, manifest.manifest(setup)):
         raise BadInput(
             f"The {' and '.join(changed)} changed since run {source.id}, so its edits cannot be "
             "measured as they were then. Undo that, or run again."
@@ -104,8 +103,7 @@ async def _measure(project: Project, run: Run, source: Run, part: _Part, watcher
         project.repository.advance(str(run.branch), str(run.commit))
         if not (looked := journal.last(run.id, Looked)):
             *_, earlier = (entry.event for entry in journal.read(source.id, Looked))
-            tasks = {task.id: task for task in setup.tasks}
-            sample = sealed.Sample([tasks[id] for id in earlier.tasks], earlier.repeats)
+            sample = sealed.same_sample(earlier, setup.tasks)
             looked = sealed.announce(runner, part.baseline, part.harness, sample)
         watcher.see(f"Measuring these edits on sealed tasks: {looked.trials:,} trials.")
         if not run.concluded:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from provolve.errors import BadInput
+from provolve.plugins import suggest
 from provolve.tasks.answers import folded, shown
 from provolve.tasks.task import ASIDE, EVOLVE, HELDOUT, REDTEAM, Task
 from provolve.tasks.twins import Wording, twins, wording
@@ -36,6 +37,19 @@ def split_named(text: str) -> str:
             "or a short name for another sealed split."
         )
     return name
+
+
+def in_splits(tasks: Sequence[Task], *names: str) -> list[Task]:
+    """The tasks of the splits that a user named, each of which must have some."""
+    known, wanted = sorted({task.split for task in tasks}), set()
+    for name in names:
+        wanted.add(split := name if name in known else split_named(name))
+        if split not in known:
+            raise BadInput(
+                f"No task is in the split {name!r}.{suggest(name, known)} "
+                f"Splits: {', '.join(known)}."
+            )
+    return [task for task in tasks if task.split in wanted]
 
 
 def settle(tasks: Sequence[Task], seed: int) -> tuple[list[Task], list[tuple[str, str]]]:

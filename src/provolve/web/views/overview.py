@@ -7,7 +7,6 @@ import msgspec
 
 from provolve.engine.events import Phase, Progress
 from provolve.engine.runs import Run
-from provolve.engine.settings import DEFAULT_TRIALS, Budget
 from provolve.engine.verdict import Call, Verdict, sentence
 from provolve.evidence.events import searched
 from provolve.journal import Journal
@@ -159,7 +158,7 @@ def _totals(verdict: Verdict) -> Iterator[Total]:
 
 
 def _configured(project: Project) -> Limits:
-    budget = Budget(DEFAULT_TRIALS) if project.config.budget == Budget() else project.config.budget
+    budget = project.config.budget.or_default()
     return Limits(budget.trials, budget.usd, budget.minutes and 60 * budget.minutes, 0)
 
 
