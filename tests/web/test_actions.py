@@ -127,6 +127,18 @@ def test_a_run_is_started_followed_stopped_and_resumed(site, scripted):
     assert (done["phase"], done["runs"], done["budget"]["trials"]) == ("done", [live["run"]], 400)
 
 
+def test_a_moved_branch_is_measured_again_only_when_asked(site):
+    repository = site.project.repository
+    (site.project.root / "prompts/system.md").write_text("Later work.\n")
+    repository.git("commit", "-qam", "Later work", env=repository.identity)
+    queue = site.get(f"{P}/review")
+    assert (queue["status"], queue["rebasable"]) == ("blocked", True)
+    assert "has moved" in site.post(f"{P}/review", {"action": "accept"}, 409)
+    site.post(f"{P}/review", {"action": "accept", "rebase": True})
+    run = site.until(P, lambda shown: not shown["busy"])["run"]
+    assert [g.run for g in generations.history(repository)] == [run] != [queue["run"]]
+
+
 def test_a_part_is_accepted_after_the_rest_is_rejected(site):
     proposals = site.get(f"{P}/review")["proposals"]
     last = max(proposal["id"] for proposal in proposals)

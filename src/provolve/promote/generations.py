@@ -116,7 +116,7 @@ def revert(repository: Repository, number: int | None) -> tuple[Generation, str]
     standing = [g for g in history(repository) if not g.rolled_back]
     if not (generation := next((g for g in standing if number in (None, g.number)), None)):
         others = ", ".join(str(g.number) for g in standing) or "none"
-        wanted = f"generation {number}" if number else "generation"
+        wanted = f"generation {number}" if number is not None else "generation"
         raise BadInput(f"This branch has no {wanted} to roll back. In force: {others}.")
     number, old = generation.number, generation.commit
     top = Repository(Path(repository.git("rev-parse", "--show-toplevel")))

@@ -44,7 +44,7 @@ function scatter(points, priced) {
     const [a, b] = [x.at(place(point)[0]), y.at(point.score)];
     if (taken.some(([c, d]) => Math.abs(a - c) < 25 && Math.abs(b - d) < 7)) return null;
     taken.push([a, b]);
-    return label(x, y, place(point), point.label, a > 50 ? "name end" : "name start", a > 50 ? -9 : 9, a > 50 || b < 10 ? -9 : 17);
+    return label(x, y, place(point), point.label, a > 50 ? "name end" : "name start", a > 50 ? -9 : 9, (a > 50 && b < 90) || b < 10 ? -9 : 17);
   }
   const ends = points.filter((point) => /^(baseline|result)/.test(point.label));
   return plot(x, y, "Score against cost. The table below has the figures.", [

@@ -77,7 +77,7 @@ function climb({curve, cost_usd, phase, message}, query) {
   const y = {...scoreScale([...line("score"), ...line("baseline"), ...band].map(([, v]) => v)), format: (v) => percent(v, 0)};
   const steps = curve.filter((p, at) => at && p.kept !== curve[at - 1].kept);
   const last = curve.findLastIndex((p) => p.phase === "search");
-  const verdict = curve.slice(last + 1).some((p) => p.phase === "verdict") && curve[last];
+  const verdict = curve.slice(last + 1).find((p) => p.phase === "verdict");
   const shown = curve[pointed] ?? curve.at(-1);
   const marks = [
     shapes(x, y, ["band", band], ["base", line("baseline")], ["climb", line("score")]),
