@@ -1,6 +1,7 @@
 import asyncio
 import importlib
 import json
+import pickle
 import subprocess
 import sys
 import urllib.error
@@ -39,6 +40,7 @@ def test_a_real_gain_is_proven_and_nothing_is_written(evolve, tmp_path):
         *range(60)
     }
     assert sorted(tmp_path.rglob("*")) == before
+    assert pickle.loads(pickle.dumps(result)).history.cycles == result.history.cycles
 
 
 async def test_every_way_to_call_it_gives_the_same_run(evolve, job):
@@ -225,6 +227,7 @@ def test_calls_through_model_are_metered(model, monkeypatch, form):
         ({"harness": {"../a.md": ""}}, "not a relative path"),
         ({"harness": {"a.md": 1}}, "must be text"),
         ({"agent": lambda task: ""}, r"must take \(harness, task\)"),
+        ({"agent": lambda harness, task: iter("no")}, "returned a stream"),
         ({"agent": None}, "Give an `agent`"),
         ({"agent": lambda harness, task, model: ""}, "names none"),
         ({"proposer": "llm"}, "needs a model"),

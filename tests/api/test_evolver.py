@@ -35,12 +35,18 @@ def test_the_incumbent_is_in_a_copy_and_the_agent_reads_it(evolver, job):
     assert any(made.engine.ends)
 
 
-def test_a_harmful_step_is_not_kept(evolver):
+def test_a_harmful_step_is_not_kept(evolver, caplog):
+    def step(workspace, trial):
+        workspace.write_prompt("Forget it all.\n")
+        trial.run_tasks(trial.get_tasks(limit=1))
+
     ae.AgentWorkspace("ws").write_prompt("Know amber and birch.\n")
-    made = evolver(lambda workspace: workspace.write_prompt("Forget it all.\n"))
+    made = evolver(step)
     result = made.run()
     assert (result.verdict, result.final_score) == ("not_proven", pytest.approx(2 / 3))
     assert made.workspace.read_prompt() == "Know amber and birch.\n"
+    # The second step repeats the first, which is no reason to try it without its writes.
+    assert result.edits[-1].fate == "refused" and "without its writes" not in caplog.text
 
 
 def test_an_engine_that_changes_nothing_still_gives_a_result(evolver):

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial
@@ -140,6 +140,8 @@ def attempt(answer: Any) -> Attempt:
         return Attempt(_storable(answer))
     if isinstance(answer, Attempt):
         return answer
+    if isinstance(answer, Iterator | AsyncIterator):
+        raise TypeError("It returned a stream. Read that to its end, and return the text")
     report = worker.report(answer)
     steps = tuple(Turn(s["role"], _storable(s["text"]), s["name"]) for s in report["steps"])
     usage = Usage()
