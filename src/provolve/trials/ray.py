@@ -9,6 +9,7 @@ import importlib
 import logging
 import os
 import signal
+import socket
 import sys
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,6 +17,7 @@ from contextlib import AsyncExitStack, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from provolve.errors import BadInput, Outage, ProvolveError
 from provolve.harness.tree import File, Harness
@@ -56,12 +58,16 @@ class RayAgent(SandboxedAgent):
 
 
 def _connect(ray: Any) -> None:
-    address = os.environ.get("RAY_ADDRESS")
+    address = os.environ.get("RAY_ADDRESS", "")
     options = {} if address else {"include_dashboard": False}
     try:
+        head = urlsplit(address if "//" in address else f"//{address}")
+        if head.port:  # Ray would try a closed one for minutes, deaf to Ctrl-C
+            socket.create_connection((head.hostname, head.port), timeout=10).close()
         ray.init(address or "local", log_to_driver=False, logging_level=logging.ERROR, **options)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise Outage(f"Cannot reach the Ray cluster: {error}") from error
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        where = f" at RAY_ADDRESS={address}" if address else ""
+        raise Outage(f"Cannot reach the Ray cluster{where}: {error}") from error
 
 
 @dataclass

@@ -12,7 +12,11 @@ import subprocess
 import sys
 from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
+import pytest
+
+from provolve.errors import Outage
 from provolve.harness.tree import Harness
 from provolve.journal import Journal
 from provolve.models.gateway import Gateway
@@ -103,10 +107,19 @@ async def cancel_a_hang(root):
     assert trial.cancelled()
 
 
+async def refuse_a_closed_port(root):
+    with (
+        mock.patch.dict(os.environ, RAY_ADDRESS="127.0.0.1:1"),
+        pytest.raises(Outage, match="Cannot reach"),
+    ):
+        await RayAgent(AgentSettings(command="true"), root).__aenter__()
+
+
 def main(root):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     from ray.cluster_utils import Cluster
 
+    asyncio.run(refuse_a_closed_port(root))
     options = {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
     cluster = Cluster(True, head_node_args={"include_dashboard": False, **options})
     doomed, killed = cluster.add_node(**options), asyncio.Event()
