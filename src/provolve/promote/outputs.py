@@ -8,7 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import NamedTuple
 
 import msgspec
@@ -46,6 +45,18 @@ class _Tally:
     total: float = 0.0
 
 
+@dataclass(slots=True)
+class _Side(_Tally):
+    """One task's results with an edit, or without."""
+
+    ends: tuple[Result, ...] = ()  # the worst and the best
+
+    def add(self, result: Result) -> None:
+        self.trials, self.total = self.trials + 1, self.total + result.score
+        seen = *self.ends, result
+        self.ends = min(seen), max(seen)
+
+
 def changes(run: Run, edits: Sequence[Edit], tasks: Mapping[str, Task]) -> dict[int, list[Change]]:
     """For each edit, the task that it helped most and the one that it harmed most."""
     source, gaps = searched(run), defaultdict(list)
@@ -54,12 +65,16 @@ def changes(run: Run, edits: Sequence[Edit], tasks: Mapping[str, Task]) -> dict[
         if gap.task in tasks and gap.task not in read[number]:
             gaps[number].append(gap)
     shown = {number: _extremes(gaps[number]) for number in read}
-    wanted: dict[str, list[Result]] = {gap.task: [] for found in shown.values() for gap in found}
+    # A second pass, so that memory does not grow with the run.
+    sides: dict[str, dict[int, tuple[_Side, _Side]]] = defaultdict(dict)
+    for number, found in shown.items():
+        for gap in found:
+            sides[gap.task][number] = _Side(), _Side()
     for result in results(source):
-        if result.task in wanted:
-            wanted[result.task].append(result)
+        for number, pair in sides[result.task].items():
+            pair[number in result.variant].add(result)
     return {
-        number: [_change(source, number, gap, tasks[gap.task], wanted[gap.task]) for gap in found]
+        number: [_change(source, tasks[gap.task], gap, *sides[gap.task][number]) for gap in found]
         for number, found in shown.items()
     }
 
@@ -101,14 +116,13 @@ def _extremes(gaps: Sequence[_Gap]) -> list[_Gap]:
     return [helped] * (helped.size > floor) + [harmed] * (-harmed.size > floor)
 
 
-def _change(run: Run, number: int, gap: _Gap, task: Task, seen: Sequence[Result]) -> Change:
+def _change(run: Run, task: Task, gap: _Gap, old: _Side, new: _Side) -> Change:
     def output(result: Result) -> str:
         trial = result.trial(run)
         return f"(failed: {trial.failure})" if trial.failure else trial.output
 
-    old = [result for result in seen if number not in result.variant]
-    new = [result for result in seen if number in result.variant]
-    before, after = (min(old), max(new)) if gap.size > 0 else (max(old), min(new))
-    scores = fmean(r.score for r in old), fmean(r.score for r in new)
-    counts = len(old), len(new)
+    before, after = (
+        (min(old.ends), max(new.ends)) if gap.size > 0 else (max(old.ends), min(new.ends))
+    )
+    scores, counts = (old.total / old.trials, new.total / new.trials), (old.trials, new.trials)
     return Change(task.id, task.input, output(before), output(after), scores, counts, gap.alongside)

@@ -6,6 +6,7 @@ import msgspec
 
 from provolve.engine.runs import Run
 from provolve.harness.edit import Variant
+from provolve.journal import Entry
 from provolve.search.events import Issued, Measured
 from provolve.trials.trial import Trial
 
@@ -44,5 +45,6 @@ class Jobs:
 
 def results(run: Run) -> Iterator[Result]:
     jobs = Jobs()
-    for entry in run.journal.read(run.id, Issued, Measured):
+    entries: Iterator[Entry[Issued | Measured]] = run.journal.read(run.id, Issued, Measured)
+    for entry in entries:
         yield from jobs.take(entry.event)
