@@ -1,8 +1,9 @@
 """How fast the dashboard opens a large run, and what a viewer costs the run's writer.
 
-    python benchmarks/dashboard.py [--trials 100000]
+    python benchmarks/dashboard.py [--trials 100000] [--keep DIR] [--only open|watch]
 
 The engine, search, journal, server and browser are real. The agent and proposer are simulated.
+The large run takes minutes to make, and `--keep` saves it for the next time.
 It needs Linux and Chromium, and exits with 1 if the overview takes a second or more to open.
 """
 
@@ -158,37 +159,51 @@ def views(root: Path, paths: tuple[str, ...]) -> None:
 
 
 def watched(browser: Browser, folder: Path) -> None:
-    """A run of 4,000 trials of 20 ms each, alone and with its overview open, turn about."""
+    """A run of 2,000 trials of 20 ms each, alone and with its overview open, turn about."""
     figures: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
     for turn in range(6):
         root, viewed = project(folder / f"turn{turn}"), bool(turn % 2)
         with served(root) as (url, _), browser.new_page() as page:
             if viewed:
                 page.goto(url)
-            figures[viewed].append(written(root, 4000, None, 0.02))
+            figures[viewed].append(written(root, 2000, None, 0.02))
     for viewed, runs in figures.items():
         clock, used = map(median, zip(*runs, strict=True))
         print(f"Writer, {'watched' if viewed else 'alone'}: {clock:.1f} s, {used:.1f} s of CPU")
 
 
+def large(folder: Path, trials: int) -> tuple[Path, Path]:
+    """One run, paused and finished. A search need not spend its budget, so it is given plenty."""
+    paused, finished = folder / "paused", folder / "finished"
+    if not finished.exists():
+        written(project(paused), 2 * trials, trials, 0)
+        written(shutil.copytree(paused, finished), trials + VERDICT_ROOM, None, 0)
+    return paused, finished
+
+
+def measure(browser: Browser, root: Path, paths: tuple[str, ...]) -> float:
+    with Project.find(root).view() as journal:
+        now = journal.last(None, Progress)
+    print(f"{now.trials:,} trials, {now.standing.proposed:,} edits, {now.phase}:")
+    seconds = opening(browser, root)
+    views(root, paths)
+    return seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100_000)
-    trials = parser.parse_args().trials
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--only", choices=("open", "watch"))
+    given, slowest = parser.parse_args(), 0.0
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         chromium = shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
-        root, slowest = project(Path(scratch, "large")), 0.0
-        # A search need not spend its budget. So it is given plenty, paused, and then cut short.
-        stages = ((2 * trials, trials, VIEWS[:-2]), (trials + VERDICT_ROOM, None, VIEWS))
-        for budget, pause_at, paths in stages:
-            written(root, budget, pause_at, 0)
-            with Project.find(root).view() as journal:
-                now = journal.last(None, Progress)
-            print(f"{now.trials:,} trials, {now.standing.proposed:,} edits, {now.phase}:")
-            slowest = max(slowest, opening(browser, root))
-            views(root, paths)
-        watched(browser, Path(scratch))
+        if given.only != "watch":
+            paused, finished = large((given.keep or Path(scratch)).resolve(), given.trials)
+            slowest = max(measure(browser, paused, VIEWS[:-2]), measure(browser, finished, VIEWS))
+        if given.only != "open":
+            watched(browser, Path(scratch))
     print(f"Load average: {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
     sys.exit(slowest >= TARGET_SECONDS)
 
