@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import sysconfig
+import threading
 
 import pytest
 import pytest_asyncio
@@ -11,6 +12,8 @@ import pytest_asyncio
 from provolve.errors import AgentFailure, BadInput, Outage
 from provolve.harness.tree import Harness
 from provolve.models.chat import Step
+from provolve.tasks.task import PublicTask
+from provolve.trials.runner import within
 
 in_module_loop = pytest.mark.asyncio(loop_scope="module")
 ASK = """
@@ -208,3 +211,13 @@ async def test_with_no_sandbox_data_may_change_but_code_may_not(start, tmp_path)
         assert await agent.output(baseline.changed({"prompt.md": "new"})) == "new"
         with pytest.raises(Outage, match="only in a sandbox"):
             await agent.solve(baseline.changed({"run.sh": "echo evolved"}))
+
+
+async def test_time_spent_on_a_slow_disk_is_not_the_agent_s_failure(start, tmp_path, monkeypatch):
+    written = threading.Event()
+    monkeypatch.setattr(Harness, "export", lambda *_: written.wait(60))
+    async with start(tmp_path, command="true", timeout=1.2) as started:
+        line = started.gateway.line("openai/scripted", "slow")
+        with pytest.raises(Outage, match="Copying the harness took"):
+            await within(1.2, line, started.agent.solve(Harness({}), PublicTask("t", ""), line))
+        written.set()

@@ -7,9 +7,10 @@ import asyncio
 import itertools
 import shutil
 from collections.abc import AsyncIterator, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from provolve.errors import Outage
@@ -39,17 +40,24 @@ class Copies(Entered):
         """Each copy gets `links`, where its harness has nothing by that name."""
         self._links = links
         self._idle: list[Copy] = []
+        self._writing = asyncio.Lock()
         self._numbers = itertools.count()
 
     async def open(self, stack: AsyncExitStack) -> None:
         self.area = await stack.enter_async_context(scratch_folder())
         self._watcher = stack.enter_context(closing(Watcher()))
+        threads = ThreadPoolExecutor()
+        self._in_thread = partial(asyncio.get_running_loop().run_in_executor, threads)
+        # A cancelled trial's copy is still being written, and would bring the area back.
+        stack.push_async_callback(asyncio.to_thread, threads.shutdown)
 
     @asynccontextmanager
     async def of(self, harness: Harness) -> AsyncIterator[Copy]:
         """Exactly this harness, and an empty scratch folder. Leave no process running in them."""
         try:
-            copy = await self._reused(harness) or await self._new(harness)
+            if not (copy := await self._reused(harness)):
+                async with self._writing:  # a large one is slow, and meanwhile another falls idle
+                    copy = await self._reused(harness) or await self._new(harness)
         except OSError as error:
             raise Outage(f"Cannot copy the harness into {self.area}: {error}") from error
         self._watcher.changes(copy.tree)  # our own
@@ -62,7 +70,7 @@ class Copies(Entered):
         copy = Copy(self.area / str(next(self._numbers)))
         copy.tree.mkdir(parents=True)
         self._watcher.add(copy.tree)
-        self._watcher.watch(copy.tree, await asyncio.to_thread(self._update, copy, harness, set()))
+        self._watcher.watch(copy.tree, await self._in_thread(self._update, copy, harness, set()))
         return copy
 
     async def _reused(self, harness: Harness) -> Copy | None:
@@ -76,7 +84,7 @@ class Copies(Entered):
                     copy.scratch.rmdir()  # even its mode and times could carry a message
                     copy.scratch.mkdir(0o700)
                     return copy
-                folders = await asyncio.to_thread(self._update, copy, harness, touched)
+                folders = await self._in_thread(self._update, copy, harness, touched)
                 self._watcher.watch(copy.tree, folders)
                 return copy
         with suppress(RecursionError):  # the janitor takes what is left

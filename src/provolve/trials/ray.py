@@ -6,6 +6,7 @@ fields and one trial's token for our broker.
 
 import asyncio
 import importlib
+import itertools
 import logging
 import os
 import signal
@@ -29,6 +30,7 @@ from provolve.trials.settings import AgentSettings
 from provolve.trials.station import Station
 
 T = TypeVar("T")
+_Order = tuple[PublicTask, Mapping[str, str], str]  # the rest of `Station.run`'s arguments
 
 _KEPT_HARNESSES = 64
 _LOOK_FOR_NODES = 5.0  # seconds
@@ -93,6 +95,7 @@ class Cluster(Entered):
         self._ray, self._station = ray, (settings, root.resolve(), hidden)
         self._nodes: dict[str, _Node] = {}
         self._reported: set[str] = set()  # the nodes whose loss the user was told of
+        self._keys = itertools.count()  # of trials
         self._recruiting = asyncio.Lock()
         self._first: tuple[Harness, Any] | None = None
         self._parcels: OrderedDict[str, Any] = OrderedDict()
@@ -114,20 +117,20 @@ class Cluster(Entered):
                 await self._recruit()
             raise Outage("The Ray cluster has no live node with a CPU.")
         node = min(self._nodes.values(), key=lambda node: node.running)
-        running = node.post.run.remote(harness.digest, self._pack(harness), task, env, broker)
+        key, parcel = next(self._keys), self._pack(harness)
+        running = node.post.run.remote(key, harness.digest, parcel, (task, env, broker))
         node.running += 1
         try:
             result: Result = await self._answer(node, running)
+            if -result.status in (signal.SIGKILL, signal.SIGTERM) and not result.limit:
+                await self._answer(node, node.post.ping.remote(2), _PATIENCE)  # is it going down?
+            return result
         except asyncio.CancelledError:
-            # Time is up, which is the agent's failure only if its node still answers.
-            self._ray.cancel(running)
-            await self._answer(node, node.post.ping.remote(0), 10)
+            # Time is up, which is the agent's failure only if its node answers and owns no fault.
+            await self._answer(node, node.post.end.remote(key), 10)
             raise
         finally:
             node.running -= 1
-        if -result.status in (signal.SIGKILL, signal.SIGTERM) and not result.limit:
-            await self._answer(node, node.post.ping.remote(2), _PATIENCE)  # is it going down?
-        return result
 
     async def _scout(self) -> None:
         while True:
@@ -193,6 +196,7 @@ class Post:
         self._stack = AsyncExitStack()
         self._first: Harness | None = None
         self._harnesses: OrderedDict[str, asyncio.Task[Harness]] = OrderedDict()
+        self._trials: dict[int, asyncio.Task[Result | ProvolveError]] = {}
         try:
             station = Station(settings, root, hidden, confined=True)
             self._station = await self._stack.enter_async_context(station)
@@ -207,13 +211,26 @@ class Post:
         await asyncio.sleep(delay)
 
     async def run(
-        self, digest: str, parcel: list[Any], task: PublicTask, env: dict[str, str], broker: str
-    ) -> Result | ProvolveError:
+        self, key: int, digest: str, parcel: list[Any], order: _Order
+    ) -> Result | ProvolveError | None:
+        self._trials[key] = trial = asyncio.create_task(self._run(digest, parcel, order))
+        try:
+            return await _outcome(trial)
+        finally:
+            del self._trials[key]
+
+    async def end(self, key: int) -> Result | ProvolveError | None:
+        """Ray's own cancelling would drop what the trial says as it ends."""
+        if trial := self._trials.get(key):
+            trial.cancel()
+        return await _outcome(trial) if trial else None
+
+    async def _run(self, digest: str, parcel: list[Any], order: _Order) -> Result | ProvolveError:
         unpacking = _recent(
             self._harnesses, digest, lambda: asyncio.create_task(self._unpack(*parcel))
         )
         try:
-            return await self._station.run(await asyncio.shield(unpacking), task, env, broker)
+            return await self._station.run(await asyncio.shield(unpacking), *order)
         except ProvolveError as error:
             return error
 
@@ -223,6 +240,11 @@ class Post:
         self._first = self._first or await first
         files = {**self._first.files, **await changes}
         return Harness({path: file for path, file in files.items() if file})
+
+
+async def _outcome(task: asyncio.Task[T]) -> T | None:
+    await asyncio.wait([task])
+    return None if task.cancelled() else task.result()
 
 
 def _recent(cache: OrderedDict[str, T], key: str, make: Callable[[], T]) -> T:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sysconfig
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -12,10 +13,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from provolve.errors import Outage
 from provolve.harness.tree import Harness
 from provolve.tasks.task import PublicTask
 from provolve.trials import runtime
-from provolve.trials.copies import Copies
+from provolve.trials.copies import Copies, Copy
 from provolve.trials.entered import Entered
 from provolve.trials.sandbox.choose import open_sandbox
 from provolve.trials.sandbox.job import Job, Result, Sandbox, View, Warm
@@ -63,32 +65,46 @@ class Station(Entered):
         self, harness: Harness, task: PublicTask, env: Mapping[str, str], broker: str
     ) -> Result:
         """`broker` is its `host:port`. An entry point's output is the worker's JSON."""
+        asked, started = time.monotonic(), None
+        try:
+            async with self._copies.of(harness) as copy:
+                started = time.monotonic()
+                result = await self._sandbox.run(self._job(copy, task, env, broker))
+        except asyncio.CancelledError:
+            # Time is up, which is not the agent's failure if we took much of it.
+            ours = (started or time.monotonic()) - asked
+            if ours < max(1, self._settings.timeout / 10):
+                raise
+            raise Outage(
+                f"Copying the harness took {ours:.0f} s of a trial's time. Raise `timeout` under "
+                "[agent], or list what the agent does not need under `hidden` in [harness]."
+            ) from None
+        # The copy's place differs from trial to trial, and would make like logs differ.
+        return replace(result, stderr=result.stderr.replace(bytes(copy.tree) + b"/", b""))
+
+    def _job(self, copy: Copy, task: PublicTask, env: Mapping[str, str], broker: str) -> Job:
         settings = self._settings
         order: dict[str, Any] = {"id": task.id, "input": task.input}
         order = order | task.context | order | {"context": task.context}
-        async with self._copies.of(harness) as copy:
-            sources = [os.path.normpath(copy.tree / path) for path in self._runtime.sources]
-            own = {"HOME": str(copy.scratch), "TMPDIR": str(copy.scratch)}
-            if sources:
-                own["PYTHONPATH"] = os.pathsep.join(sources)
-            if self._warm:
-                module = (settings.entry or "").partition(":")[0].replace(".", "/")
-                if f"src/{module}.py" in harness or f"src/{module}/__init__.py" in harness:
-                    sources.append(str(copy.tree / "src"))
-                first = list(dict.fromkeys([str(copy.tree), *sources]))
-                order = {"entry": settings.entry, "task": order, "first": first, "lent": self._lent}
-            job = Job(
-                self._warm.argv if self._warm else _shell(settings.command or ""),
-                copy.tree,
-                View(self._readable, (copy.tree, copy.scratch), (*self._hidden, self._copies.area)),
-                msgspec.json.encode(order) + b"\n",
-                {**self._env, **env, **own},
-                (broker, *settings.hosts),
-                settings.limits,
-            )
-            result = await self._sandbox.run(job)
-        # The copy's place differs from trial to trial, and would make like logs differ.
-        return replace(result, stderr=result.stderr.replace(bytes(copy.tree) + b"/", b""))
+        sources = [os.path.normpath(copy.tree / path) for path in self._runtime.sources]
+        own = {"HOME": str(copy.scratch), "TMPDIR": str(copy.scratch)}
+        if sources:
+            own["PYTHONPATH"] = os.pathsep.join(sources)
+        if self._warm:
+            module = (settings.entry or "").partition(":")[0].replace(".", "/")
+            if f"src/{module}.py" in copy.harness or f"src/{module}/__init__.py" in copy.harness:
+                sources.append(str(copy.tree / "src"))
+            first = list(dict.fromkeys([str(copy.tree), *sources]))
+            order = {"entry": settings.entry, "task": order, "first": first, "lent": self._lent}
+        return Job(
+            self._warm.argv if self._warm else _shell(settings.command or ""),
+            copy.tree,
+            View(self._readable, (copy.tree, copy.scratch), (*self._hidden, self._copies.area)),
+            msgspec.json.encode(order) + b"\n",
+            {**self._env, **env, **own},
+            (broker, *settings.hosts),
+            settings.limits,
+        )
 
     def _warm_parent(self) -> Warm:
         """Also makes `provolve` importable, for a BaseAgent whose environment lacks it."""

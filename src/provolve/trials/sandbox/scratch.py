@@ -4,12 +4,13 @@ import asyncio
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 # Waits for its input to close, which also happens when we are killed. Unlike Python's own
 # clean-up, it copes with whatever a job may leave: links, locked folders and any depth.
 _JANITOR = 'read -r _; rm -rf -- "$0" || { sleep 1; chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
+_PATIENCE = 5  # seconds
 
 
 @asynccontextmanager
@@ -25,4 +26,5 @@ async def scratch_folder() -> AsyncIterator[Path]:
     try:
         yield folder
     finally:
-        await asyncio.to_thread(janitor.communicate)
+        with suppress(subprocess.TimeoutExpired):  # it finishes a large folder without us
+            await asyncio.to_thread(janitor.communicate, timeout=_PATIENCE)
