@@ -147,6 +147,8 @@ def test_a_task_is_shown_only_for_the_edit_that_explains_it(home):
         2: [(joint, "False", "True", [3])],
         3: [(joint, "False", "True", [2])],
     }
+    home("review", "accept", 2)
+    assert [c["task"] for c in home.json("review")["proposals"][0]["outputs"]] == [joint]
 
 
 def test_edits_are_measured_again_on_a_branch_that_has_moved(home, model):

@@ -61,8 +61,9 @@ def changes(run: Run, edits: Sequence[Edit], tasks: Mapping[str, Task]) -> dict[
     """For each edit, the task that it helped most and the one that it harmed most."""
     source, gaps = searched(run), defaultdict(list)
     read = {edit.id: edit.read for edit in edits}
-    for number, gap in _gaps(results(source), {*read}):
-        if gap.task in tasks and gap.task not in read[number]:
+    # An edit that a reviewer left out still explains its tasks.
+    for number, gap in _gaps(results(source), {*read, *source.incumbent}):
+        if number in read and gap.task in tasks and gap.task not in read[number]:
             gaps[number].append(gap)
     shown = {number: _extremes(gaps[number]) for number in read}
     # A second pass, so that memory does not grow with the run.
