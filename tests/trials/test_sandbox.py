@@ -115,6 +115,11 @@ async def test_the_self_test_rejects_a_sandbox_that_confines_nothing(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_relative_folder_is_refused():
+    with pytest.raises(ValueError, match="absolute"):
+        shell("true", Path("answers"))
+
+
 def test_an_unknown_sandbox_is_bad_input():
     with pytest.raises(BadInput, match="Did you mean 'landlock'"):
         problem("landlok")

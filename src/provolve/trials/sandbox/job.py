@@ -38,6 +38,10 @@ class Job(Record, frozen=True):
     limits: Limits = Limits()
     timeout: float | None = None  # seconds; without it the caller keeps the clock, and cancels
 
+    def __post_init__(self) -> None:
+        if not self.cwd.is_absolute():  # it would mean another folder to the warm parent
+            raise ValueError(f"A job's folder must be an absolute path, and {self.cwd} is not.")
+
     @property
     def environment(self) -> dict[str, str]:
         """All that the job's environment holds. Nothing of ours is inherited."""
