@@ -44,3 +44,16 @@ def test_read_tasks_are_no_evidence():
 def test_many_edits_that_clash_show_as_crowding():
     model = fitted(lambda variant, task: 2 - 0.06 * len(variant) * (len(variant) - 1) / 2, edits=16)
     assert model.crowding < -0.025
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_beliefs_stay_bounded_when_the_world_keeps_changing(seed):
+    rng, model = np.random.default_rng(seed), Model(4)
+    for step in range(150):
+        model.add(step, ())
+        if len(model.edits) > 12:
+            model.remove(model.edits[0])
+        variants = [tuple(e for e in model.edits if rng.random() < 0.8) for _ in range(8)]
+        model.observe([(v, task, float(step // 15 % 2)) for v in variants for task in range(4)])
+        model.fit()
+        assert abs(model.effects).max() < 20 and abs(model.ease).max() < 20

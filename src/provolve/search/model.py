@@ -15,11 +15,12 @@ from provolve.harness.edit import Variant
 from provolve.search import kinds
 from provolve.search.kinds import Flags, Floats, Ints, damping, score
 
-MEMORY = 48  # trials that a task keeps
+MEMORY = 384  # trials that a task keeps. With too few, a long search forgets why it kept an edit.
 PASSES = 2
 REVISITED = 6  # tasks without news that each fit brings up to date
 PRIOR_EDITS = 100  # the prior over kinds counts as this many of the proposer's own edits
 CROWDING_SPREAD = 0.02
+_FARTHEST = 16  # logits. Past this, a belief is a fit that swings, and would swing ever wider.
 _VAGUE = 0.15  # the least precision of a normal stand-in for a mixture
 _RIGID = 1e6  # crowding is the same on every task
 
@@ -41,8 +42,8 @@ class Model:
         self.crowding = 0.0  # from edits that clash, or stand in for one another
         self.prior = self._presumed = kinds.PRIOR  # it learns this proposer's hit rate
         self.read: Flags = np.zeros((0, tasks), bool)
-        self._trials = np.zeros((tasks, MEMORY), _TRIAL)
-        self._on: Flags = np.zeros((0, tasks, MEMORY), bool)
+        self._trials = np.zeros((tasks, 0), _TRIAL)
+        self._on: Flags = np.zeros((0, tasks, 0), bool)
         self._cells = np.zeros((0, tasks), _CELL)  # an edit on a task: evidence, then belief
         self._evidence = np.zeros((0, len(kinds.PRIOR)))  # each kind's log likelihood
         self._crowded = np.zeros((2, tasks))  # each task's precision and pull on crowding
@@ -95,6 +96,10 @@ class Model:
         for task in tasks:  # one may come twice
             places.append(self.tried[task] % MEMORY)
             self.tried[task] += 1
+        if max(places) >= (depth := self._trials.shape[1]):
+            more = (0, min(max(places) + 16, MEMORY) - depth)
+            self._trials = np.pad(self._trials, ((0, 0), more))
+            self._on = np.pad(self._on, ((0, 0), (0, 0), more))
         self._trials[at, places], self._on[:, at, places] = new, on
         self._news[at] = True
 
@@ -161,8 +166,9 @@ class Model:
             self._evidence += evidence - counted
         sizes = fit * np.where(read, 1, kinds.SHARES.T @ (self.kinds()[..., None] / likelihood))
         sizes /= sizes.sum(1, keepdims=True)
-        cells["mean"] = (sizes * mean).sum(1)
-        cells["variance"] = (sizes * (mean * mean + variance)).sum(1) - cells["mean"] ** 2
+        belief = (sizes * mean).sum(1, keepdims=True)
+        cells["mean"] = belief[:, 0].clip(-_FARTHEST, _FARTHEST)
+        cells["variance"] = (sizes * ((mean - belief) ** 2 + variance)).sum(1)
         self._cells[:, tasks] = cells
         return evidence
 
@@ -197,7 +203,8 @@ class Model:
         self._cells["precision"][:, tasks] = told[:, :-2].T
         self._cells["pull"][:, tasks] = pulled[:, :-2].T
         self._crowded[:, tasks] = told[:, -2], pulled[:, -2]
-        self.ease[tasks], self.doubt[tasks] = mean[:, -1], covariance[:, -1, -1]
+        self.ease[tasks] = mean[:, -1].clip(-_FARTHEST, _FARTHEST)
+        self.doubt[tasks] = covariance[:, -1, -1]
 
     def _linearise(self, trials: np.ndarray, used: Flags) -> tuple[Floats, Floats]:
         """The normal observation, as a precision and a pull, that best stands in for each score."""
@@ -255,7 +262,7 @@ class Model:
         self._guess()
 
         # Partial credit tells more than a pass or a fail: as much as this many of them.
-        trials = self._trials[np.arange(MEMORY) < self.tried[:, None]]
+        trials = self._trials[np.arange(self._trials.shape[1]) < self.tried[:, None]]
         scores = trials["score"]
         missed = ((scores - score(trials["logit"] * damping(trials["variance"]))) ** 2).sum()
         self._weight = min(1 + (scores * (1 - scores)).sum() / (0.8 * missed + 1), 10)
