@@ -219,3 +219,30 @@ def test_a_variants_trials_run_together(Search):
         variants = [variant for variant, _ in job.trials]
         assert variants == sorted(variants, key=variants.index)
         assert job.purpose != "slate" or len(set(variants)) <= len(variants) / 4 + 1
+
+
+def four_causes(ideas, task, rng):
+    return rng.random() < (0.9 if f"fix {task % 4}" in ideas else 0.4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_search_does_not_forget_what_helps(Search, seed):
+    fixes = ["fix 0", "fix 1", "fix 2"]
+    ideas = iter(fixes)
+
+    def then_nothing(tasks, asked, rng):
+        return [next(ideas, "noop") for _ in range(asked.count)]
+
+    search = Search(four_causes, then_nothing, seed=seed, window=1000).run(10_000)
+    assert search.trials > 8000 and {*fixes} <= {*search.kept}
+    assert all(search.state.worth(edit).chance > 0.85 for edit in (1, 2, 3))
+
+
+def test_a_generous_budget_is_not_spent_on_a_plateau_until_it_is_raised(Search):
+    def repeats(tasks, asked, rng):
+        return [f"fix {task % 4}" for task in tasks]
+
+    search = Search(four_causes, repeats).run(50_000)
+    spent = search.trials
+    assert search.state.stopped.reason.startswith("nothing has beaten") and spent < 15_000
+    assert search.run(50_001, rounds=search.state.progress.rounds + 2).trials > spent + 100

@@ -28,6 +28,8 @@ def plan(state: State) -> Decision | Wait:
         return _finish(state, left, Stopped(f"the {limit} is spent"))
     if stopped := _solved(state):
         return _trim(state, left) or stopped
+    if stale := state.progress.plateau(state.settings, state.budget):
+        return _finish(state, left, Stopped(stale))
     reason = asking.exhausted(state)
     if reason and not (asking.calls(state) or slate.in_question(state)):
         return _finish(state, left, Stopped(*reason))

@@ -1,15 +1,18 @@
 """Whether proposals are still getting anywhere."""
 
+import math
 from collections import deque
 from collections.abc import Collection
 
 from provolve.harness.edit import Component, Variant
+from provolve.search.budget import Budget
 from provolve.search.events import Proposed
 from provolve.search.settings import SearchSettings
 
 MOST_BARREN = 4  # calls in a row that give no edit
 STALL = 6  # edits dropped in a row
 PATIENCE = 24
+PLATEAU = 3000  # trials without a win, at the least, that end a search
 
 
 class Progress:
@@ -18,6 +21,7 @@ class Progress:
         self.led = 0  # the first job after the leader last took in a new edit
         self.narrow = False  # each edit is written from one task, however many are shown
         self.error = ""
+        self.won = 0  # trials issued when the incumbent last took in an edit, or the budget grew
         self.gain = 0.0  # the incumbent's, over the baseline
         self.components: set[Component] = set()
         self._led: set[int] = set()  # edits that have ever been in the leader
@@ -51,6 +55,13 @@ class Progress:
     @property
     def stalled(self) -> bool:
         return self._dry >= STALL
+
+    def plateau(self, settings: SearchSettings, budget: Budget) -> str | None:
+        """A generous cap is no order to spend it: chance alone keeps edits joining the leader."""
+        since = budget.issued - self.won
+        if settings.window or since < max(self.won, PLATEAU) or math.isinf(budget.total):
+            return None
+        return f"nothing has beaten the incumbent in {since:,} trials"
 
     def convergence(self, settings: SearchSettings, limited: bool) -> str | None:
         """With a limit to stop it, a search is twice as patient, and more as it grows old."""

@@ -84,6 +84,7 @@ class State:
             case Funded():
                 if self.budget.fund(event) and self.stopped and not self.stopped.converged:
                     self.stopped, self.progress.barren = None, 0
+                    self.progress.won = self.budget.issued
             case Issued():
                 self._issue(event)
             case Asked():
@@ -267,6 +268,7 @@ class State:
         before, self.incumbent = self.incumbent, accepted.incumbent
         self.duel, self.lost = None, {}
         for edit in set(self.incumbent) - set(before):
+            self.progress.won = self.budget.issued
             self.live.remove(edit)
             report = self._report(edit, "kept", accepted.reason)
             self._fates[edit] = structs.replace(report, effect=accepted.effects[edit])
