@@ -47,7 +47,7 @@ def news(event: Record | str) -> str | None:
             edits = count(len(event.incumbent), "edit")
             return f"New incumbent with {edits}: {points(event.gain)}; {event.reason}."
         case Rejected():
-            return f"Challenger rejected: {points(event.gain)}; {event.reason}."
+            return f"Challenger rejected: {event.reason}."
         case Proposed(edits=()):
             return f"A proposal failed: {event.error}"
         case Stopped():
@@ -60,14 +60,16 @@ def shown() -> Iterator[Callable[[Record | str], None]]:
     """Gives the function that a `Watcher` calls."""
     funded: Funded | None = None
     printed = time.monotonic()
-    live = None
+    live, told = None, set[str]()
 
     def see(event: Record | str) -> None:
         nonlocal funded, printed, live
         if isinstance(event, Funded):
             funded = event
         elif line := news(event):
-            note(line)
+            if not (isinstance(event, Proposed) and line in told):
+                note(line)
+            told.add(line)
         elif isinstance(event, Progress) and sys.__stderr__ and sys.__stderr__.isatty():
             live = live or _start()  # not before: a model's download has a bar of its own
             live.update(_panel(event, funded), refresh=True)
