@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 
 import pytest
@@ -69,3 +70,21 @@ def test_a_newer_format_or_a_foreign_file_is_refused(path):
     (other := path.with_name("other.db")).write_text("not a database, but long enough to try")
     with pytest.raises(BadInput, match="not a readable journal"), Journal.write(other):
         pass
+
+
+async def test_a_shared_event_is_stored_when_its_caller_goes_on_or_is_cancelled(path):
+    with Journal.write(path) as writer, Journal.view(path) as viewer:
+
+        async def store(number):
+            for _ in range(number % 7):
+                await asyncio.sleep(0)
+            try:
+                await writer.share("c", Counted(number), str(number))
+            finally:
+                assert viewer.last("c", Counted, key=str(number)) == Counted(number)
+
+        callers = [asyncio.create_task(store(number)) for number in range(30)]
+        await asyncio.sleep(0)
+        callers[0].cancel()
+        await asyncio.gather(*callers[1:])
+        assert callers[0].cancelled() and viewer.verify() == 34

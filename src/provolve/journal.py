@@ -33,6 +33,7 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _INSERT = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+_TURNS = 5  # of the event loop, in which others may join a transaction: a reply takes about so many
 
 Event = TypeVar("Event", bound=Record, covariant=True)
 _encode = msgspec.json.Encoder().encode
@@ -101,10 +102,14 @@ class Journal:
         import asyncio  # slow to import, and views have no use for it
 
         self._add(run, event, key)
+        batch = self._unwritten
         try:
-            await asyncio.sleep(0)
+            for _ in range(_TURNS):
+                if batch is self._unwritten:
+                    await asyncio.sleep(0)
         finally:
-            self._write()
+            if batch is self._unwritten:
+                self._write()
 
     def read(
         self, run: str | None, *kinds: type[Event], key: str | None = None, after: int = 0
@@ -155,7 +160,7 @@ class Journal:
                 database.executemany(_INSERT, self._unwritten)
         except sqlite3.OperationalError as error:
             raise _unwritable(error) from error
-        self._unwritten.clear()
+        self._unwritten = []
 
     def _select(
         self,

@@ -43,7 +43,7 @@ def main(folder, most_kills):
     setup = wiring.setup(project)
     while True:
         # Mostly short lives, and some long enough to get through a set of commits.
-        steps = rng.randrange(30 if rng.random() < 0.9 else 200)
+        steps = rng.randrange(20 if rng.random() < 0.9 else 80)
         if not (child := os.fork()):
             if kills < most_kills:
                 die_after(steps)
