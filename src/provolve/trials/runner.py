@@ -189,7 +189,8 @@ async def within(limit: float | None, line: Line, solving: Awaitable[T]) -> T:
     finally:
         if attempt.cancel():
             await asyncio.wait([attempt])
+        fault = None if attempt.cancelled() else attempt.exception()
     # An executor may learn only now that it lost the machine, which is no fault of the agent.
-    if not attempt.cancelled() and isinstance(fault := attempt.exception(), Outage):
+    if isinstance(fault, Outage):
         raise fault
     raise AgentFailure(f"The agent passed its time limit of {limit:g} s.")
