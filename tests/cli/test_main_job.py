@@ -149,3 +149,13 @@ def test_the_dollar_cap_covers_the_verdict_too(tickets, model):
     assert 0 < result["cost_usd"] <= 0.5
     assert result["splits"]["heldout"]["score"]["tasks"] == 48
     tickets("audit")
+
+
+def test_a_graders_open_file_is_flushed_at_the_end(tickets):
+    log = tickets.folder.with_name("grader.log")
+    (tickets.folder / "grade.py").write_text(
+        f"log = open({str(log)!r}, 'w')\ndef grade(task, output):\n    return log.write('x')\n"
+    )
+    with (tickets.folder / "provolve.toml").open("a") as config:
+        config.write('\n[grading]\ngrader = "grade.py:grade"\n')
+    assert tickets.json("eval")["trials"] == len(log.read_text())

@@ -1,5 +1,6 @@
 """What every command shares: the project folder, `--json`, and printing."""
 
+import gc
 import os
 import shlex
 import sys
@@ -28,6 +29,8 @@ def project() -> "Project":
     """The project around the working folder, which `-C` has already changed."""
     from provolve.project.project import Project
 
+    # Spares the command a last sweep of its imports. The user's code loads later, and is swept.
+    gc.freeze()
     return Project.find(Path.cwd())
 
 
