@@ -33,6 +33,12 @@ def load(kind: str, name: str, bundled: Mapping[str, str]) -> Any:
         raise BadInput(f"Cannot load the {kind} {name!r}: {error}") from error
 
 
+def load_class(kind: str, name: str, bundled: Mapping[str, str], method: str) -> Any:
+    if not (isinstance(found := load(kind, name, bundled), type) and hasattr(found, method)):
+        raise BadInput(f"{name} is no {kind}, which is a class with a `{method}` method.")
+    return found
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing when none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)

@@ -37,6 +37,8 @@ def test_init_writes_nothing_when_it_refuses(cli, rows, model_name, message):
         ("", "", ("--budget-trials", 10), "too small to measure anything"),
         ("", "", ("--budget-trials", -1), "`--budget-trials`: Expected `int` >= 1"),
         ("", "", ("--budget-usd", 5), "needs the price"),
+        ("", "", ("--executor", "json:loads"), "is no executor"),
+        ("openai/scripted", "json:loads/x", (), "is no provider"),
         ("", "", ("--proposer", "llm"), "Set `search` under [models]"),
     ],
 )

@@ -123,7 +123,7 @@ def test_a_relative_folder_is_refused():
 def test_an_unknown_sandbox_is_bad_input():
     with pytest.raises(BadInput, match="Did you mean 'landlock'"):
         problem("landlok")
-    with pytest.raises(BadInput, match="not a sandbox"):
+    with pytest.raises(BadInput, match="is no sandbox, which is a class"):
         problem("json:loads")
 
 

@@ -13,13 +13,13 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from provolve.domains.domain import Site
+from provolve.entered import Entered
 from provolve.errors import AgentFailure, BadInput, ProvolveError
 from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.records import Record
 from provolve.tasks.task import Attempt, PublicTask
 from provolve.trials.builtin import prefix
-from provolve.trials.entered import Entered
 from provolve.trials.sandboxed import SandboxedAgent
 
 # The `[agent]` table, and what may evolve, for a harness that starts from `starts/terminal`.

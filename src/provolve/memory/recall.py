@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from msgspec.structs import replace
 
+from provolve.entered import Entered
 from provolve.errors import AgentFailure, BadInput
 from provolve.harness import layout
 from provolve.harness.layout import LESSONS
 from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.tasks.task import Attempt, PublicTask
-from provolve.trials.entered import Entered
 from provolve.trials.runner import Rig
 from provolve.trials.trial import Agent
 

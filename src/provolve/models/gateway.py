@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 
+from provolve.entered import Entered
 from provolve.errors import BadInput
 from provolve.journal import Journal
 from provolve.models.budget import Budget
@@ -28,7 +29,7 @@ def identities(settings: ModelSettings) -> dict[str, str]:
     return {m: identity(locate(str(path))) for m, path in paths.items() if path.exists()}
 
 
-class Gateway:
+class Gateway(Entered):
     """Making one checks the settings and spends nothing. Entering it starts local models."""
 
     def __init__(
@@ -42,7 +43,6 @@ class Gateway:
         self._journal, self._run = journal, run
         self._notify = notify or (lambda _: None)
         self._budget = Budget(journal, run, cap_usd)
-        self._stack = AsyncExitStack()
         self._endpoints = {
             m: Endpoint(m, settings, self._budget, self._notify) for m in settings.models
         }
@@ -54,20 +54,14 @@ class Gateway:
                     f'[models.prices]\n"{model}" = {{ input = 1.00, output = 4.00 }}'
                 )
 
-    async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as stack:
-            http = Http(self._notify)
-            stack.push_async_callback(http.close)
-            for endpoint in self._endpoints.values():
-                endpoint.http = http
-                if isinstance(endpoint.provider, AbstractAsyncContextManager):
-                    await stack.enter_async_context(endpoint.provider)
-            stack.push_async_callback(self.land)
-            self._stack = stack.pop_all()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._stack.aclose()
+    async def open(self, stack: AsyncExitStack) -> None:
+        http = Http(self._notify)
+        stack.push_async_callback(http.close)
+        for endpoint in self._endpoints.values():
+            endpoint.http = http
+            if isinstance(endpoint.provider, AbstractAsyncContextManager):
+                await stack.enter_async_context(endpoint.provider)
+        stack.push_async_callback(self.land)
 
     @property
     def spent_usd(self) -> float:

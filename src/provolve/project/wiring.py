@@ -137,7 +137,7 @@ def rig(
 
 @cache  # a resumed run is wired twice
 def _do_without(executor: str) -> None:
-    plugins.load("executor", executor, _EXECUTORS)  # refuses a misspelt one
+    plugins.load_class("executor", executor, _EXECUTORS, "solve")  # refuses a misspelt one
     here = "This agent only calls the model, so its trials run here and not on %s."
     logging.getLogger(__name__).warning(here, executor)
 
@@ -147,7 +147,7 @@ def _sandboxed(made: Rig, project: Project, baseline: Harness, executor: str) ->
 
     agent = project.config.agent
     form = f"command `{agent.command}`" if agent.command else f"Python entry point `{agent.entry}`"
-    kind = plugins.load("executor", executor, _EXECUTORS)
+    kind = plugins.load_class("executor", executor, _EXECUTORS, "solve")
     named = [project.root / pattern.strip("/") for pattern in project.config.harness.hidden]
     hidden = [*_secrets(project), *(path for path in named if path.is_file())]
     return changed(

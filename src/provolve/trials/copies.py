@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
+from provolve.entered import Entered
 from provolve.errors import Outage
 from provolve.harness.tree import Harness
-from provolve.trials.entered import Entered
 from provolve.trials.sandbox.scratch import scratch_folder
 from provolve.trials.watcher import Watcher
 

@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from provolve.entered import Entered
 from provolve.errors import BadInput, Outage, ProvolveError
 from provolve.harness.tree import File, Harness
 from provolve.tasks.task import PublicTask
-from provolve.trials.entered import Entered
 from provolve.trials.sandbox.job import Result
 from provolve.trials.sandboxed import SandboxedAgent
 from provolve.trials.settings import AgentSettings

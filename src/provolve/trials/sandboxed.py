@@ -11,6 +11,7 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
+from provolve.entered import Entered
 from provolve.errors import AgentFailure, BadInput, Outage
 from provolve.harness.code import is_code
 from provolve.harness.tree import Harness
@@ -18,7 +19,6 @@ from provolve.models.broker import Broker
 from provolve.models.chat import Line, Step
 from provolve.records import Record
 from provolve.tasks.task import Attempt, PublicTask
-from provolve.trials.entered import Entered
 from provolve.trials.sandbox.choose import AUTO, NONE, problem
 from provolve.trials.sandbox.job import Result
 from provolve.trials.settings import AgentSettings

@@ -13,12 +13,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from provolve.entered import Entered
 from provolve.errors import Outage
 from provolve.harness.tree import Harness
 from provolve.tasks.task import PublicTask
 from provolve.trials import runtime
 from provolve.trials.copies import Copies, Copy
-from provolve.trials.entered import Entered
 from provolve.trials.sandbox.choose import open_sandbox
 from provolve.trials.sandbox.job import Job, Result, Sandbox, View, Warm
 from provolve.trials.sandbox.unconfined import Unconfined

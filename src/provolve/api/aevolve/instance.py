@@ -20,12 +20,12 @@ from provolve.api.aevolve.benchmark import TRAJECTORY
 from provolve.api.aevolve.types import Task
 from provolve.api.aevolve.workspace import AgentWorkspace
 from provolve.api.inprocess import InProcess, attempt
+from provolve.entered import Entered
 from provolve.errors import AgentFailure, BadInput
 from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.tasks.task import Attempt, PublicTask
 from provolve.trials.copies import Copies
-from provolve.trials.entered import Entered
 
 Maker = Callable[[Path], BaseAgent]
 

@@ -22,12 +22,12 @@ from provolve.domains.eng import engdesign, frontier
 from provolve.domains.eng.jail import Jail, open_jail
 from provolve.domains.eng.problem import Problem, Unfit
 from provolve.domains.terminal import TIMED_OUT, Command, Ran, Terminal
+from provolve.entered import Entered
 from provolve.errors import BadInput, Outage
 from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.records import digest
 from provolve.tasks.task import Attempt, Grade, Mark, PublicTask, Task
-from provolve.trials.entered import Entered
 from provolve.trials.runner import Rig
 
 _DENY = (

@@ -14,12 +14,12 @@ from provolve.domains.domain import Site
 from provolve.domains.harbor import atif
 from provolve.domains.harbor.process import Channel, Harbor
 from provolve.domains.terminal import Command, Ran, Terminal
+from provolve.entered import Entered
 from provolve.errors import AgentFailure, Outage
 from provolve.harness.tree import Harness
 from provolve.models.chat import Line
 from provolve.records import Record
 from provolve.tasks.task import Attempt, PublicTask
-from provolve.trials.entered import Entered
 from provolve.trials.runner import within
 
 _VERIFIER = re.compile(r"/logs/verifier")

@@ -84,7 +84,7 @@ def qualify(model: str) -> str:
             f"Providers: {', '.join(sorted(plugins.available('provider', BUNDLED)))}."
         )
     if kind not in BUNDLED:
-        plugins.load("provider", kind, BUNDLED)
+        plugins.load_class("provider", kind, BUNDLED, "complete")
     return model
 
 

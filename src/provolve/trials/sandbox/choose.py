@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from functools import cache
 
 from provolve import plugins
-from provolve.errors import BadInput, Outage
+from provolve.errors import Outage
 from provolve.trials.sandbox.job import Job, Result, Sandbox, View, Warm
 from provolve.trials.sandbox.scratch import scratch_folder
 from provolve.trials.sandbox.view import INSIDE, python_paths
@@ -61,9 +61,7 @@ def _choose(name: str) -> tuple[str, str]:
         return "", f"There is no sandbox for {sys.platform}. {_REMEDY}"
     causes = []
     for candidate in BUNDLED if name == AUTO else [name]:
-        if not hasattr(kind := plugins.load("sandbox", candidate, BUNDLED), "__aenter__"):
-            raise BadInput(f"{candidate} is not a sandbox, which is a class like `Sandbox`.")
-        test = _self_test(kind())
+        test = _self_test(plugins.load_class("sandbox", candidate, BUNDLED, "__aenter__")())
         try:
             with ThreadPoolExecutor(1) as thread:  # the caller's may be running an event loop
                 thread.submit(asyncio.run, test).result()

@@ -1,6 +1,6 @@
 """No sandbox, for the user's own code where none works. It limits only time and output."""
 
-from provolve.trials.entered import Entered
+from provolve.entered import Entered
 from provolve.trials.sandbox.job import Job, Result, Warm
 from provolve.trials.sandbox.launch import launch
 from provolve.trials.sandbox.streams import Streams
