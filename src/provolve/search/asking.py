@@ -65,9 +65,13 @@ def starved(state: State) -> bool:
 
 
 def ask(state: State) -> Asked | None:
-    if not (count := _count(state)) or starved(state) or not (tasks := readable(state)):
+    if not (count := _count(state)) or starved(state):
         return None
     progress, budget = state.progress, state.budget
+    # Two calls that write an edit from each task would write the same ones.
+    taken = {key for call in calls(state) for key in call.trials if progress.narrow}
+    if not (tasks := [task for task in readable(state) if state.sightings[task].key not in taken]):
+        return None
     rounds = budget.funded.rounds or (None if math.isfinite(budget.total) else USUAL_ROUNDS)
     untried = tuple(name for name in state.begun.components if name not in progress.components)
     return Asked(
@@ -97,11 +101,18 @@ def _count(state: State) -> int:
     allowed -= budget.proposing + out * budget.call_price
     room = slate.room(state) - wanted(state)
     ahead = out + len(state.progress.undecided) >= (state.settings.window or math.inf)
-    if not idle and (ahead or barren > 1 or room < CALL or allowed < budget.call_price / 2):
+    # A proposer that drew a blank needs new failures; one that reads them as a whole, a second try.
+    blank = barren > (0 if state.progress.narrow else 1) and not _sighted_since(state)
+    if not idle and (ahead or blank or room < CALL or allowed < budget.call_price / 2):
         return 0
     each = budget.edit_charge or 1e-9
     most = max(min(state.begun.reads, allowed / each), CALL - 1) if state.edits else CALL
     return int(min(max(room, 1), most, budget.left(wanted(state))[0] / 3 / each))
+
+
+def _sighted_since(state: State) -> bool:
+    """Whether there is more to read than when the proposer last answered."""
+    return any(seen.job > state.progress.answered for seen in state.sightings.values())
 
 
 def _sample(state: State, tasks: list[int], count: int) -> list[int]:
