@@ -5,7 +5,7 @@ sandboxed agent loads only what it needs.
 """
 
 
-def __getattr__(name):
+def __getattr__(name: str) -> object:
     import re
     from importlib import import_module
     from pathlib import Path
@@ -20,5 +20,5 @@ def __getattr__(name):
     return value
 
 
-def __dir__():
+def __dir__() -> object:
     return __getattr__("__all__")
