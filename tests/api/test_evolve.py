@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import importlib
 import json
 import pickle
@@ -255,3 +256,16 @@ def test_the_import_is_light_and_every_name_is_there():
     for name in pv.__all__:
         assert f"from {getattr(pv, name).__module__} import {name} as {name}\n" in source
     assert source.count("from provolve.") == len(pv.__all__) == len(dir(pv))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_most_of_many_labels_get_an_example(seed):
+    labels = {f"{hashlib.sha256(bytes(n)).hexdigest()} {n}": f"label{n % 40}" for n in range(480)}
+
+    async def agent(harness, task):
+        label = labels[task.input]
+        return label if f'"{label}"' in harness.get("examples.jsonl", "") else "unsure"
+
+    tasks = [{"input": text, "expected": label} for text, label in labels.items()]
+    result = pv.evolve({"prompts/system.md": "Label it."}, tasks, agent, budget=1000, seed=seed)
+    assert result.verdict == "improved" and result.score > 0.6

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from provolve.errors import BadInput
 from provolve.harness.edit import Edit
@@ -56,3 +57,32 @@ def test_a_proposer_is_found_by_name_or_path():
         choose("json:loads")
     with pytest.raises(BadInput, match="with no arguments"):
         choose("zipfile:ZipFile")
+
+
+async def test_many_labels_are_bundled_and_no_example_is_proposed_twice(brief):
+    failures = failed(*(f"label {n % 26}" for n in range(32)))
+    edits = (await choose("examples").propose(brief({}, failures, bundle=8, count=2))).edits
+    assert [len(edit.operations) for edit in edits] == [6, 6]
+    assert all(edit.read == tuple(op.task for op in edit.operations) for edit in edits)
+    assert len({op.output for edit in edits for op in edit.operations}) == 12
+
+    history = [EditReport(replace(edit, id=n), "live") for n, edit in enumerate(edits, 1)]
+    again = brief({}, failures, bundle=8, count=9, history=history)
+    edits += (await choose("examples").propose(again)).edits
+    assert sorted(task for edit in edits for task in edit.read) == sorted(map(str, range(32)))
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [f"listed {n % 26}" for n in range(32)],
+        [f"label {n % 10}" for n in range(32)],
+        [f"city {n}" for n in range(32)],
+        [str(100 + n % 26) for n in range(32)],
+        [f"{'A long answer. ' * 5}{n % 26}" for n in range(32)],
+    ],
+)
+async def test_listed_or_few_labels_and_open_answers_stay_one_to_an_edit(brief, answers):
+    harness = {"prompts/system.md": ", ".join(f"listed {n}" for n in range(26))}
+    edits = (await choose("examples").propose(brief(harness, failed(*answers), bundle=8))).edits
+    assert [len(edit.operations) for edit in edits] == [1, 1, 1]

@@ -25,10 +25,13 @@ _FATES = {
 
 def repeats(edit: Edit, history: Sequence[EditReport]) -> str | None:
     """Why measuring this edit would pay for the same thing twice."""
+    examples = [operation for operation in edit.operations if isinstance(operation, AddExample)]
     for report in history:
         old = report.edit
         if old.operations == edit.operations or _reworded(old.operations, edit.operations):
             return f"The same edit {_FATES[report.fate]}."
+        if old.id and any(example in old.operations for example in examples):
+            return f"The same example {_FATES[report.fate]}."
         if (report.fate in ("dropped", "pruned") or declined(report)) and _same_claim(old, edit):
             return f"The same hypothesis {_FATES[report.fate]}. Look for another mechanism."
     return None

@@ -5,6 +5,8 @@ the rest alone. So a kind of edit is a mixture of effect sizes over tasks, which
 tell a fix from luck long before the mean score could.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,8 @@ _SIZES = {
     "solves": (3.5, 0.7),
     "settles": (7.0, 1.5),
 }
+# Fixes for too few tasks to be told from nothing. Only LABELS expects them.
+_RARE = ((1e-6, "nothing", "solves", 0.04), (1e-6, "nothing", "settles", 0.03))
 # A kind's weight before any evidence, its effect on most tasks, and on a share of the others.
 _KINDS = (
     (0.05, "breaks", "breaks", 0),
@@ -48,6 +52,7 @@ _KINDS = (
             (0.015, "drags", 0.2),
         )
     ),
+    *_RARE,
 )
 _STRAY = 0.001  # any edit can have any effect on the odd task
 
@@ -60,11 +65,26 @@ def _shares(most: str, others: str, share: float) -> list[float]:
 SIZE: Floats = np.array([mean for mean, _ in _SIZES.values()])
 VARIANCE: Floats = np.array([spread**2 for _, spread in _SIZES.values()])
 SHARES: Floats = np.array([_shares(*kind[1:]) for kind in _KINDS])  # kinds by sizes
-PRIOR: Floats = np.array([kind[0] for kind in _KINDS]) / sum(kind[0] for kind in _KINDS)
 MEAN: Floats = SHARES @ SIZE
+
+
+class Prior(NamedTuple):
+    """What is presumed of a proposer's edits."""
+
+    weights: Floats  # of the kinds
+    crowding: float = 0.02  # the spread of what a pair of edits costs, in logits
+
+    @property
+    def chances(self) -> Floats:
+        return self.weights / float(self.weights.sum())
+
+
+USUAL = Prior(np.array([kind[0] for kind in _KINDS]))
 # Worked examples mostly help, each too little to be seen alone.
-_LEANING: Floats = PRIOR * np.where(MEAN > 0.1, 4, 1)
-EXAMPLES_PRIOR: Floats = _LEANING / _LEANING.sum()
+EXAMPLES = Prior(USUAL.weights * np.where(MEAN > 0.1, 4, 1))
+# Examples of many labels help so few tasks each that trials seldom show it, and they do not stand
+# in for one another. They stay unless they do harm.
+LABELS = Prior(np.append(0.3 * USUAL.chances[: -len(_RARE)], [0.35] * len(_RARE)), crowding=0.002)
 
 
 def weigh(precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:

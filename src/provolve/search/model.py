@@ -19,7 +19,6 @@ MEMORY = 384  # trials that a task keeps. With too few, a long search forgets wh
 PASSES = 2
 REVISITED = 6  # tasks without news that each fit brings up to date
 PRIOR_EDITS = 100  # the prior over kinds counts as this many of the proposer's own edits
-CROWDING_SPREAD = 0.02
 _FARTHEST = 16  # logits. Past this, a belief is a fit that swings, and would swing ever wider.
 _VAGUE = 0.15  # the least precision of a normal stand-in for a mixture
 _RIGID = 1e6  # crowding is the same on every task
@@ -40,20 +39,22 @@ class Model:
         self.tried = np.zeros(tasks, np.intp)
         self.ease, self.doubt = np.zeros(tasks), np.full(tasks, 4.0)  # a mean and its variance
         self.crowding = 0.0  # from edits that clash, or stand in for one another
-        self.prior = self._presumed = kinds.PRIOR  # it learns this proposer's hit rate
+        self._presumed = kinds.USUAL
+        self.prior = self._presumed.chances  # it learns this proposer's hit rate
         self.read: Flags = np.zeros((0, tasks), bool)
         self._trials = np.zeros((tasks, 0), _TRIAL)
         self._on: Flags = np.zeros((0, tasks, 0), bool)
         self._cells = np.zeros((0, tasks), _CELL)  # an edit on a task: evidence, then belief
-        self._evidence = np.zeros((0, len(kinds.PRIOR)))  # each kind's log likelihood
+        self._evidence = np.zeros((0, len(self.prior)))  # each kind's log likelihood
         self._crowded = np.zeros((2, tasks))  # each task's precision and pull on crowding
         self._left: dict[int, tuple[float, float]] = {}
-        self._left_kinds = np.zeros(len(kinds.PRIOR))
+        self._left_kinds = np.zeros(len(self.prior))
         self._waited, self._news = np.zeros(tasks), np.zeros(tasks, bool)
         self._usual_ease, self._usual_doubt, self._weight = 0.0, 4.0, 1.0
 
-    def presume(self, prior: Floats) -> None:
-        self.prior = self._presumed = prior
+    def presume(self, prior: kinds.Prior) -> None:
+        if prior is not self._presumed:
+            self._presumed, self.prior = prior, prior.chances
 
     def add(self, edit: int, read: Sequence[int]) -> None:
         self.edits.append(edit)
@@ -125,7 +126,10 @@ class Model:
         return self.added(shares) + self.ease + self.crowding * _pairs(sum(shares.tolist()))
 
     def scores(self, variant: Variant) -> Floats:
-        return score(self.logits(self.holds(variant)) * damping(self.doubt))
+        """Expected on each task. An edit that may fix a task is not a small gain on all."""
+        held = self.holds(variant)
+        doubt = self.doubt + self._cells["variance"][held].sum(0)
+        return score(self.logits(held) * damping(doubt))
 
     def kinds(self) -> Floats:
         """The chance of each kind, for each edit."""
@@ -247,7 +251,7 @@ class Model:
 
     def _crowding(self) -> tuple[float, float]:
         precision, pull = self._crowded.sum(1)
-        variance = 1 / (precision + CROWDING_SPREAD**-2)
+        variance = 1 / (precision + self._presumed.crowding**-2)
         return pull * variance, variance
 
     def _learn_priors(self) -> None:
@@ -257,7 +261,7 @@ class Model:
         self._usual_doubt = (scatter + 16) / (seen.sum() + 4)
         self.ease[~seen], self.doubt[~seen] = self._usual_ease, self._usual_doubt
         self.crowding = min(self._crowding()[0], 0.0)
-        counts = PRIOR_EDITS * self._presumed + self._left_kinds + self.kinds().sum(0)
+        counts = PRIOR_EDITS * self._presumed.chances + self._left_kinds + self.kinds().sum(0)
         self.prior = counts / counts.sum()
         self._guess()
 

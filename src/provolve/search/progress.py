@@ -19,7 +19,7 @@ class Progress:
     def __init__(self) -> None:
         self.rounds = self.barren = self.answered = 0
         self.led = 0  # the first job after the leader last took in a new edit
-        self.narrow = False  # each edit is written from one task, however many are shown
+        self.narrow = False  # each edit is written from a task or a few, however many are shown
         self.error = ""
         self.won = 0  # trials issued when the incumbent last took in an edit, or the budget grew
         self.gain = 0.0  # the incumbent's, over the baseline
@@ -32,7 +32,7 @@ class Progress:
     def propose(self, proposed: Proposed, shown: int) -> None:
         self.barren, self.error = 0 if proposed.edits else self.barren + 1, proposed.error
         if proposed.edits and shown > 1:
-            self.narrow = all(len(edit.read) == 1 for edit in proposed.edits)
+            self.narrow = all(len(edit.read) <= max(shown / 4, 1) for edit in proposed.edits)
         self.answered = proposed.job
         self.components.update(edit.component for edit in proposed.edits)
         self.undecided.append(({edit.id for edit in proposed.edits}, self.gain))

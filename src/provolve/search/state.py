@@ -28,7 +28,7 @@ from provolve.search.events import (
     Rejected,
     Stopped,
 )
-from provolve.search.kinds import EXAMPLES_PRIOR, Flags, Floats
+from provolve.search.kinds import EXAMPLES, LABELS, Flags, Floats
 from provolve.search.model import Model
 from provolve.search.noise import Repeats
 from provolve.search.progress import Progress
@@ -244,8 +244,11 @@ class State:
         if not proposed.edits:
             self.reads[[t for t, seen in self.sightings.items() if seen.key in asked.trials]] += 1
         operations = {type(op) for edit in proposed.edits for op in edit.operations}
-        if not self.edits and operations == {AddExample}:
-            self.model.presume(EXAMPLES_PRIOR)
+        if operations == {AddExample}:
+            if self.progress.narrow and any(len(edit.operations) > 1 for edit in proposed.edits):
+                self.model.presume(LABELS)
+            elif not self.edits:
+                self.model.presume(EXAMPLES)
         for edit in proposed.edits:
             self.edits[edit.id] = edit
             self.live.append(edit.id)
