@@ -1,6 +1,6 @@
 """The engine, with default settings, on simulated agents whose true score is known.
 
-    PYTHONPATH=../shared/arena python benchmarks/arena.py [--plot docs/images/arena.svg]
+    PYTHONPATH=../shared/arena python benchmarks/arena.py [--plot FILE | --budget N]
 
 The arena holds the worlds, the scoreboard and the peers' stored results. No model is called.
 """
@@ -89,8 +89,14 @@ def plot(path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--plot", type=Path, help="draw gain against trials instead")
-    if path := parser.parse_args().plot:
-        plot(path)
+    parser.add_argument("--budget", type=int, help="give true gains at this budget instead")
+    arguments = parser.parse_args()
+    if arguments.plot:
+        plot(arguments.plot)
+    elif arguments.budget:
+        for name, family in FAMILIES.items():
+            found = scoreboard.measure(search, family, arguments.budget, range(8))
+            print("{:14} {gain:+.1f} ±{error:.1f}, spent {spent:.0f}".format(name, **found))
     else:
         scoreboard.compare(search)
         print(f"placebo runs called improved: {scoreboard.placebo(search):.1%}")

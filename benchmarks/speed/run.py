@@ -14,18 +14,21 @@ import sys
 import tempfile
 import time
 import urllib.request
+from collections import defaultdict
 from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 HERE = Path(__file__).parent
 PROVOLVE = Path(sys.executable).with_name("provolve")
+ROUNDS = 5
 
 
 @contextmanager
-def model(latency):
+def model(latency, scatter=0):
     """Gives a function that reads and resets the server's tally."""
-    command = [sys.executable, HERE / "server.py", str(latency)]
+    command = [sys.executable, HERE / "server.py", str(latency), str(scatter)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         url = f"http://127.0.0.1:{int(server.stdout.readline())}"
         os.environ.update(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="unused")
@@ -57,36 +60,47 @@ def project(tasks, topics):
 
 
 def throughput():
+    """The works take turns, as the machine's speed drifts."""
     with model(0) as tally:
         folder, provolve = project(600, 20)
+        run = (*provolve, "run", "--fresh", "--budget-trials", 6000)
         works = {
-            "provolve eval": (*provolve, "eval", "--repeats", 25),
-            "provolve run": (*provolve, "run", "--budget-trials", 6000),
+            "eval": (*provolve, "eval", "--repeats", 15),
+            "run": run,
+            "run, 64 at once": (*run, "--concurrency", 64),
         }
         for peer in ("a_evolve", "zanii_evolve", "gepa") if arguments.peers else ():
             works[peer] = (arguments.peers, HERE / "peers.py", peer, folder / "rows.jsonl", 6000)
-        for name, command in works.items():
-            (wall, cpu, _), served = timed(*command), tally()
-            calls = served["calls"]
-            print(
-                f"{name:14} {calls:6} trials, {calls / served['seconds']:5.0f} a second; with "
-                f"start-up, {calls / wall:5.0f} and {1000 * cpu / calls:.2f} ms of CPU each"
-            )
+        rows = defaultdict(list)
+        for _ in range(ROUNDS):
+            for name, command in works.items():
+                cpu, served = timed(*command)[1], tally()
+                calls = served["calls"]
+                rows[name].append((calls, calls / served["seconds"], 1000 * cpu / calls))
+    for name, found in rows.items():
+        calls, rates, cpus = zip(*found, strict=True)
+        print(
+            f"{name:16} {median(calls):5} trials, {median(rates):4.0f} a second "
+            f"({min(rates):.0f} to {max(rates):.0f}); {median(cpus):.2f} ms of CPU each"
+        )
 
 
 def slots():
-    with model(0.2) as tally:
-        for trials in (2000, 8000):
-            timed(*project(600, 20)[1], "run", "--budget-trials", trials, "--concurrency", 64)
-            served = tally()
-            busy = served["busy"] / served["seconds"] / 64
-            print(f"run at 200 ms and concurrency 64: {served['calls']} trials, {busy:.0%} busy")
+    for scatter in (0, 0.5):
+        with model(0.2, scatter) as tally:
+            for trials in (2000, 8000):
+                timed(*project(600, 20)[1], "run", "--budget-trials", trials, "--concurrency", 64)
+                served = tally()
+                busy = served["busy"] / served["seconds"] / 64
+                print(f"200 ms, scatter {scatter}: {served['calls']} trials, {busy:.0%} of 64 busy")
 
 
 def growth():
     with model(0) as tally:
         for tasks, trials in ((300, 2000), (3000, 20_000)):
             folder, provolve = project(tasks, 40)
+            with (folder / "provolve.toml").open("a") as config:
+                config.write("[search]\nwindow = 1000\n")  # so that a plateau does not end it
             timed(*provolve, "run", "--budget-trials", trials)
             print(f"{tasks} tasks and {tally()['calls']} trials:")
             for words in (["run"], ["audit"], ["report", "--out", folder / "cert"], ["log"]):

@@ -11,10 +11,11 @@ import random
 import re
 import sys
 import time
+from collections import Counter
 
-LATENCY = float(sys.argv[1])
+LATENCY, SCATTER = map(float, sys.argv[1:])  # the mean in seconds, and the log-normal spread
 rng = random.Random(0)
-tally = {}
+tally = Counter()
 
 
 def answer(body):
@@ -46,11 +47,12 @@ class Connection(asyncio.Protocol):
             tally.clear()
             return
         now = time.monotonic()
-        first = tally.setdefault("first", now)
-        calls = tally.get("calls", 0) + 1
-        tally.update(calls=calls, seconds=now + LATENCY - first, busy=calls * LATENCY)
-        if LATENCY:
-            asyncio.get_running_loop().call_later(LATENCY, self.send, answer(body))
+        wait = LATENCY and LATENCY * rng.lognormvariate(-(SCATTER**2) / 2, SCATTER)
+        tally["seconds"] = max(tally["seconds"], now + wait - tally.setdefault("first", now))
+        tally["calls"] += 1
+        tally["busy"] += wait
+        if wait:
+            asyncio.get_running_loop().call_later(wait, self.send, answer(body))
         else:
             self.send(answer(body))
 
