@@ -64,8 +64,8 @@ def _edit(tasks: list[Task], labels: dict[str, str]) -> Edit:
     examples = tuple(AddExample(question(t.public()), t.expected or "", t.id) for t in tasks)
     named = list(dict.fromkeys(filter(None, (labels[task.id] for task in tasks))))
     if len(tasks) > 1:
-        among = f", such as {' and '.join(map(repr, named[:2]))}" if named else ""
-        hypothesis = f"{len(tasks)} examples show the model answers that it missed{among}."
+        among = f", among them {' and '.join(map(repr, named[:2]))}," if named else ""
+        hypothesis = f"{len(tasks)} examples{among} show the model labels that it missed."
     elif named:
         hypothesis = f"An example of {named[0]!r} shows the model when to give that answer."
     else:
