@@ -78,3 +78,11 @@ def test_a_bad_pattern_is_bad_input():
 def test_the_quick_matcher_agrees_with_pathspec(patterns, path):
     wanted = PathSpec.from_lines("gitignore", patterns).match_file(path)
     assert Policy(evolve=tuple(patterns)).lists(path) == wanted
+
+
+@pytest.mark.parametrize("path", ["data/a.txt", "data/deep/a.txt", "data/deep/er/a.txt"])
+def test_a_star_bars_folders_as_it_does_for_git(path):
+    assert Policy(hidden=("data/*",)).hides(path)
+    assert Policy(evolve=("*",), protected=("data/*",)).refusal(path)
+    assert Policy(hidden=("/*", "!/prompts/")).hides(path)
+    assert not Policy(hidden=("/*", "!/data/")).hides(path)

@@ -87,6 +87,8 @@ def _fold(text: str) -> str:
 def _barred(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     """Matches folded paths. A pattern bars its own spelling too, as in `tasks [old].csv`."""
     folded = [_fold(pattern).removeprefix("./") for pattern in patterns]
+    # To git `a/*` covers the folders in `a` too, and to pathspec only the files.
+    folded = [form for p in folded for form in ((p, f"{p}/") if p.endswith("/*") else (p,))]
     spelt = [re.sub(r"[][#]", r"\\\g<0>", p) for p in folded if "[" in p or p.startswith("#")]
     return _matcher((*folded, *spelt))
 
