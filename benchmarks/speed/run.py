@@ -98,7 +98,7 @@ def slots():
 def growth():
     with model(0) as tally:
         for tasks, trials in ((300, 2000), (3000, 20_000)):
-            folder, provolve = project(tasks, 40)
+            folder, provolve = project(tasks, tasks // 10)
             with (folder / "provolve.toml").open("a") as config:
                 config.write("[search]\nwindow = 1000\n")  # so that a plateau does not end it
             timed(*provolve, "run", "--budget-trials", trials)
