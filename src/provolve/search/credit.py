@@ -5,6 +5,7 @@ import numpy as np
 from provolve.harness.edit import Variant
 from provolve.search.appraisal import Worth, bounded
 from provolve.search.events import Estimate
+from provolve.search.kinds import damping, score
 from provolve.search.model import Model
 
 SHRUNK = 2.0  # the model may see as little as half of a task's gain
@@ -19,7 +20,10 @@ def credit(model: Model, kept: Variant, edit: int, worth: Worth) -> Estimate:
     """
     row, slate = model.edits.index(edit), worth.effect
     lifts = np.maximum(model.effects, 0) * model.holds(kept)[:, None]
-    fair, gains = ~model.read[row], np.maximum(model.scores(kept) - model.scores(()), 0)
+    # Effects are taken as sure here: the interval's upper end must reach what they could be worth.
+    flat = damping(model.doubt)
+    gains = score(model.logits(model.holds(kept)) * flat) - score(model.ease * flat)
+    fair, gains = ~model.read[row], np.maximum(gains, 0)
     share = lifts[row] ** 2 / ((lifts**2).sum(0) + 1e-9)
     mean = (gains * share)[fair].mean()
     most = np.minimum(SHRUNK * gains * np.sqrt(share), 1)
