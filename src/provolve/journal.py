@@ -152,8 +152,6 @@ class Journal:
 
     def _write(self) -> None:
         """Rows that cannot be written wait for the next try, so the chain never has a gap."""
-        if not self._unwritten:
-            return
         try:
             with self._database as database:
                 database.execute("BEGIN")
