@@ -22,7 +22,6 @@ from provolve.evidence.certificate import (
 from provolve.evidence.events import searched
 from provolve.evidence.scrub import GAP, scrub
 from provolve.harness.edit import Edit
-from provolve.harness.operations import AddExample
 from provolve.project.project import Project
 from provolve.records import digest
 from provolve.search.events import Accepted, Issued
@@ -111,7 +110,7 @@ def _fates(project: Project, run: Run) -> Iterator[EditFate]:
     private = [
         *(guard.partition(":")[2] for guard in run.started.manifest.search.get("guards", ())),
         *(c if isinstance(c, str) else c.criterion for c in project.config.grading.rubric),
-        *(op.input for r in reports for op in r.edit.operations if isinstance(op, AddExample)),
+        *(example.input for report in reports for example in report.edit.examples),
     ]
     safe = scrub((text for texts in said for text in texts), project.tasks(), private)
     for report, (reason, hypothesis) in zip(reports, said, strict=True):

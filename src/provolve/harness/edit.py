@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from provolve.harness.operations import Operation
+from provolve.harness.operations import AddExample, Operation
 from provolve.records import Record
 
 Component = Literal[
@@ -26,6 +26,10 @@ class Edit(Record, frozen=True):
     excludes: tuple[int, ...] = ()  # earlier edits that no variant may hold beside it
     needs: tuple[int, ...] = ()  # earlier edits without which it does not apply
     flags: tuple[str, ...] = ()  # what a reviewer should look at
+
+    @property
+    def examples(self) -> list[AddExample]:
+        return [operation for operation in self.operations if isinstance(operation, AddExample)]
 
 
 class Refusal(Record, frozen=True):

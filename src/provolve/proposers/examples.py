@@ -75,7 +75,7 @@ def _edit(tasks: list[Task], labels: dict[str, str]) -> Edit:
 
 
 def _examples(reports: Sequence[EditReport]) -> list[AddExample]:
-    return [op for report in reports for op in report.edit.operations if isinstance(op, AddExample)]
+    return [example for report in reports for example in report.edit.examples]
 
 
 def _unnamed_labels(tasks: list[Task], history: Sequence[EditReport], prompt: str) -> int:

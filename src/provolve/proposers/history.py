@@ -8,7 +8,7 @@ from functools import lru_cache
 from provolve.harness import footprint, layout
 from provolve.harness.apply import Draft
 from provolve.harness.edit import Edit
-from provolve.harness.operations import AddExample, EditSection, Operation
+from provolve.harness.operations import EditSection, Operation
 from provolve.harness.tree import Harness
 from provolve.search.report import EditReport
 
@@ -25,7 +25,7 @@ _FATES = {
 
 def repeats(edit: Edit, history: Sequence[EditReport]) -> str | None:
     """Why measuring this edit would pay for the same thing twice."""
-    examples = [operation for operation in edit.operations if isinstance(operation, AddExample)]
+    examples = edit.examples
     for report in history:
         old = report.edit
         if old.operations == edit.operations or _reworded(old.operations, edit.operations):
@@ -97,7 +97,7 @@ def _same_claim(old: Edit, new: Edit) -> bool:
     """Whether two edits try one idea on one cause in one place. Each example is its own idea."""
     if not new.cause or _gist(old.cause) != _gist(new.cause):
         return False
-    if any(isinstance(operation, AddExample) for operation in new.operations):
+    if new.examples:
         return False
     ours, theirs = (set(re.findall(r"\w+", _gist(e.hypothesis))) for e in (new, old))
     return (

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from provolve.harness import footprint
 from provolve.harness.layout import Example
-from provolve.harness.operations import AddExample
 from provolve.models.chat import Step
 from provolve.proposers.history import declined
 from provolve.proposers.quoting import clipped, fenced, inline, share
@@ -76,7 +75,7 @@ def history(reports: Sequence[EditReport], room: int) -> str:
     unshown = 0
     latest_first = reports[::-1]
     for report in sorted(latest_first, key=_rank):
-        learned = any(isinstance(op, AddExample) and op.task for op in report.edit.operations)
+        learned = any(example.task for example in report.edit.examples)
         if learned and not declined(report):
             examples[report.fate] += 1
         elif (room := room - len(line := _report(report))) >= 0:
